@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from cudaplan.catalog import shipped
 from cudaplan.errors import InputError
-from cudaplan.names import find_gpu
-from cudaplan.targets import Capability
+from cudaplan.model.hardware import Capability
+from cudaplan.request.names import find_gpu
 
 
 def distinct_queries(count: int, seed: int = 0) -> Iterator[str]:

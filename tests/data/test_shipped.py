@@ -5,10 +5,11 @@ import os
 import pytest
 from packaging.version import Version
 
-from cudaplan.catalog import SHIPPED, Catalog, shipped, table_name
+from cudaplan.catalog import SHIPPED, Catalog, shipped
+from cudaplan.catalog.catalog import table_name
 from cudaplan.catalog.lint import lint
 from cudaplan.catalog.tables import read_table, write_table
-from cudaplan.targets import Target
+from cudaplan.model.hardware import Target
 
 CATALOG = shipped()
 HARVESTED = [

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from cudaplan.answer import Request
 from cudaplan.catalog import Catalog, shipped
 from cudaplan.catalog.site import load_site
 from cudaplan.errors import DataError
+from cudaplan.model.answer import Request
 from cudaplan.resolution import Resolver
 
 GPUS = "name,capability,reference,evidence\nAcme Z9,8.6,the vendor's sheet,documented\n"

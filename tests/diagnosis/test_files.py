@@ -2,10 +2,10 @@
 
 import pytest
 
-from cudaplan.answer import Request
 from cudaplan.catalog import shipped
 from cudaplan.diagnosis import Document, diagnose
 from cudaplan.errors import FileRefusedError
+from cudaplan.model.answer import Request
 from cudaplan.render import FORMATS, render, resolve_for
 from cudaplan.resolution import Resolver
 

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cudaplan.answer import Request
 from cudaplan.catalog import shipped
 from cudaplan.diagnosis import diagnose
 from cudaplan.diagnosis.result import MAX_TEXT
 from cudaplan.diagnosis.tables import CluePattern, ErrorPattern, compiled, rows
 from cudaplan.errors import InputError
+from cudaplan.model.answer import Request
 from cudaplan.serialize import to_json
 
 NO_IMAGE = "RuntimeError: CUDA error: no kernel image is available for execution on the device"

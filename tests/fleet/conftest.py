@@ -2,7 +2,7 @@ import pytest
 
 from cudaplan.catalog import shipped
 from cudaplan.fleet import plan_fleet
-from cudaplan.question import make_request
+from cudaplan.request.question import make_request
 from cudaplan.resolution import Resolver
 from cudaplan.text import decode
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from packaging.version import Version
 
 import cudaplan
-from cudaplan.answer import Request
 from cudaplan.catalog import shipped
 from cudaplan.fleet.cover import Option, fewest
+from cudaplan.model.answer import Request
 from cudaplan.resolution import Resolver
 from cudaplan.resolution.search import assess, mismatch, ordered
 

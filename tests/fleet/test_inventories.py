@@ -14,7 +14,7 @@ from cudaplan.errors import InputError
 from cudaplan.fleet.hostlist import compress, expand
 from cudaplan.fleet.inventory import read_inventory
 from cudaplan.fleet.nodes import nodes_of
-from cudaplan.rules import Stack
+from cudaplan.model.stack import Stack
 from cudaplan.text import decode
 
 CAPTURED = Path(__file__).parent / "inventories"

@@ -2,10 +2,10 @@ from collections import Counter
 
 import pytest
 
-from cudaplan.answer import Request
 from cudaplan.catalog.site import load_site
 from cudaplan.catalog.tables import cell
 from cudaplan.errors import OutsideError
+from cudaplan.model.answer import Request
 from cudaplan.resolution import Resolver
 from cudaplan_service.harvest.transport import Patience
 from tests.support import fake_binaries as fake

@@ -10,13 +10,14 @@ import pytest
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudaplan.answer import Request
 from cudaplan.binaries import read_library
 from cudaplan.binaries.archives import members
 from cudaplan.catalog import SHIPPED, shipped
+from cudaplan.model.answer import Request
+from cudaplan.model.hardware import Capability, Gpu
+from cudaplan.model.stack import Stack
 from cudaplan.resolution import Resolver
-from cudaplan.rules import Gpu, Stack, check
-from cudaplan.targets import Capability
+from cudaplan.rules import check
 from cudaplan_service.harvest import addresses, channel, nvrtc
 from cudaplan_service.harvest.index import list_wheels
 from cudaplan_service.harvest.run import Order, harvest

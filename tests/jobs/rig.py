@@ -14,7 +14,7 @@ import requests
 from sqlalchemy import select
 from werkzeug.serving import WSGIRequestHandler, make_server
 
-from cudaplan.question import make_request
+from cudaplan.request.question import make_request
 from cudaplan.serialize import to_dict
 from cudaplan_service.api import create_app
 from cudaplan_service.jobs import tokens, upkeep

@@ -10,8 +10,8 @@ import secrets
 import time
 from pathlib import Path
 
-from cudaplan.answer import Request
 from cudaplan.errors import OutsideError
+from cudaplan.model.answer import Request
 from cudaplan.serialize import to_dict
 from cudaplan_service.host import this_host
 from cudaplan_service.processes import CancelledError

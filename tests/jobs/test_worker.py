@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from cudaplan.errors import InputError, OutsideError
-from cudaplan.question import make_request
+from cudaplan.request.question import make_request
 from cudaplan.serialize import to_json
 from cudaplan_service.host import HostGpu
 from cudaplan_service.jobs import remote

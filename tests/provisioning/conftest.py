@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import pytest
 
-from cudaplan.answer import Request
 from cudaplan.catalog import shipped
 from cudaplan.catalog.records import Build
 from cudaplan.catalog.tables import write_table
+from cudaplan.model.answer import Request
+from cudaplan.model.versions import Python
 from cudaplan.render import render, resolve_for
-from cudaplan.versions import Python
 from cudaplan_service.api import create_app
 from cudaplan_service.settings import Settings, load_settings
 from tests.support import nvidia_smi

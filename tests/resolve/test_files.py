@@ -11,9 +11,9 @@ from uv import find_uv_bin
 
 import cudaplan
 from cudaplan.catalog import shipped
-from cudaplan.mirrors import Mirrors
 from cudaplan.render import FORMATS, render, resolve_for
 from cudaplan.resolution import Resolver
+from cudaplan.resolution.mirrors import Mirrors
 from tests.support.wheels import add_wheel, isolated_environment, serving
 
 PYTHON = "{}.{}".format(*sys.version_info)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from cudaplan import InputError
 from cudaplan.catalog import shipped
-from cudaplan.names import AmbiguousGpuError, find_gpu
+from cudaplan.request.names import AmbiguousGpuError, find_gpu
 
 SPELLINGS = {
     "2.0": ["Quadro 6000"],

@@ -5,7 +5,7 @@ from packaging.requirements import Requirement
 
 from cudaplan import resolve
 from cudaplan.catalog import shipped
-from cudaplan.lookup import gpu_facts
+from cudaplan.resolution.lookup import gpu_facts
 
 
 def codes(answer, severity=None):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import cudaplan
 from cudaplan.catalog import shipped
-from cudaplan.versions import Driver, Python, parse_cuda
+from cudaplan.model.versions import Driver, Python, parse_cuda
 
 GPUS = {"RTX 3090": "8.6", "T4": "7.5", "A100-SXM4-80GB": "8.0", "GTX 1080 Ti": "6.1", "sm_90": "9.0"}
 VERSIONS = {

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import cudaplan
 from cudaplan.catalog import shipped
-from cudaplan.versions import Driver
+from cudaplan.model.versions import Driver
 
 RTX3090 = ("NVIDIA GeForce RTX 3090",)
 

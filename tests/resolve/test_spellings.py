@@ -6,7 +6,7 @@ import pytest
 
 from cudaplan import InputError, Request
 from cudaplan.catalog import shipped
-from cudaplan.question import understand
+from cudaplan.request.question import understand
 
 
 def cases(name):

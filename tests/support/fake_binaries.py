@@ -7,7 +7,7 @@ import zipfile
 
 from conda_package_streaming.package_streaming import zstd
 
-from cudaplan.targets import Target
+from cudaplan.model.hardware import Target
 
 
 def fatbin(targets):

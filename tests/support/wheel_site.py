@@ -8,7 +8,7 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from cudaplan.answer import Request
+from cudaplan.model.answer import Request
 from cudaplan_service.settings import load_settings
 from tests.support.fake_binaries import tarred, zipped
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cudaplan.answer import Request
+from cudaplan.model.answer import Request
 from cudaplan_service.host import this_host
 from cudaplan_service.settings import load_settings
 from cudaplan_service.verify import environment

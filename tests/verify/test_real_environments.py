@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 import cudaplan
-from cudaplan.answer import Request
+from cudaplan.model.answer import Request
 from cudaplan_service.processes import Log, Runner
 from cudaplan_service.solve.conda import Conda
 from cudaplan_service.solve.workshop import Workshop

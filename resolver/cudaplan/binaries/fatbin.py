@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import IO, Any
 
-from cudaplan.targets import Capability, Target
+from cudaplan.model.hardware import Capability, Target
 
 MAGIC = struct.pack("<I", 0xBA55ED50)
 

@@ -8,14 +8,16 @@ from typing import Literal
 
 from packaging.version import Version
 
-from cudaplan.answer import Finding
 from cudaplan.binaries.archives import EXPANSION_LIMIT
 from cudaplan.binaries.library import Library
 from cudaplan.binaries.paths import Contents, read_path
 from cudaplan.catalog import Catalog
-from cudaplan.rules import ALWAYS_NEEDED, Extension, Gpu, Stack, best_arch_list, check, reach
+from cudaplan.model.answer import Finding
+from cudaplan.model.hardware import Gpu
+from cudaplan.model.stack import ALWAYS_NEEDED, Extension, Stack
+from cudaplan.model.versions import parse_cuda
+from cudaplan.rules import best_arch_list, check, reach
 from cudaplan.text import decode
-from cudaplan.versions import parse_cuda
 
 Runs = Literal["yes", "slow", "partial", "no"]
 Kind = Literal["torch", "extension", "library"]

@@ -13,7 +13,7 @@ from packaging.version import Version
 from cudaplan.binaries import fatbin
 from cudaplan.binaries.formats import SIGNATURES, Span, read_layout
 from cudaplan.errors import InputError, shown
-from cudaplan.targets import Target
+from cudaplan.model.hardware import Target
 
 _TORCH_LIBRARY = re.compile(r"(lib)?(torch|torch_cuda(_cpp|_cu)?|caffe2_gpu)\.(so|dll)(\.[0-9.]+)?")
 _GENCODE_START = b"-gencode;arch=compute_"

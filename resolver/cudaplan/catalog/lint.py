@@ -9,8 +9,8 @@ from packaging.version import InvalidVersion, Version
 
 from cudaplan.catalog import Catalog, records
 from cudaplan.errors import nearest, shown
-from cudaplan.targets import Capability, Target
-from cudaplan.versions import Python
+from cudaplan.model.hardware import Capability, Target
+from cudaplan.model.versions import Python
 
 Problems = Iterator[str]
 

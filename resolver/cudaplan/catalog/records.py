@@ -6,13 +6,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudaplan.catalog.tables import Row
-from cudaplan.targets import Capability, Target
-from cudaplan.versions import Driver, Python
-
-Evidence = Literal["measured", "documented", "inferred"]
-Os = Literal["linux", "windows"]
-Machine = Literal["x86_64", "aarch64"]
-Way = Literal["eager", "jit", "extensions", "compile"]
+from cudaplan.model.answer import Evidence, Way
+from cudaplan.model.hardware import Capability, Machine, Os, Target
+from cudaplan.model.versions import Driver, Python
 
 
 class Fact(Row):

@@ -2,7 +2,8 @@
 
 import os
 
-from cudaplan.catalog import Catalog, table_name
+from cudaplan.catalog import Catalog
+from cudaplan.catalog.catalog import table_name
 from cudaplan.catalog.lint import lint
 from cudaplan.errors import DataError, nearest, shown
 

@@ -7,7 +7,6 @@ among their findings by the error lines, trying `readings` where the text is thi
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from cudaplan.answer import Request
 from cudaplan.catalog import shipped
 from cudaplan.diagnosis.assembly import assemble
 from cudaplan.diagnosis.clues import Clues
@@ -18,8 +17,9 @@ from cudaplan.diagnosis.readers.pyproject import read_pyproject
 from cudaplan.diagnosis.report import write_up
 from cudaplan.diagnosis.result import MAX_DOCUMENTS, MAX_TEXT, Diagnosis, Document
 from cudaplan.errors import InputError
-from cudaplan.query import read_query
-from cudaplan.question import Question
+from cudaplan.model.answer import Request
+from cudaplan.request.query import read_query
+from cudaplan.request.question import Question
 from cudaplan.resolution import Resolver
 
 __all__ = ["Diagnosis", "Document", "diagnose", "diagnose_facts"]

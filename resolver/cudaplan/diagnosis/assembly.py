@@ -9,15 +9,15 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudaplan.catalog import Catalog
-from cudaplan.catalog.records import Machine, Os, Way
 from cudaplan.diagnosis.builds import Torch, find_torch, whose
 from cudaplan.diagnosis.clues import Clue, Clues
 from cudaplan.diagnosis.gpus import Gpus, find_gpus
 from cudaplan.diagnosis.tables import VisualStudio, rows
-from cudaplan.question import Question
-from cudaplan.rules import Compiler, Extension, Stack
-from cudaplan.targets import Target
-from cudaplan.versions import Driver, Python, parse_cuda
+from cudaplan.model.answer import Way
+from cudaplan.model.hardware import Machine, Os, Target
+from cudaplan.model.stack import Compiler, Extension, Stack
+from cudaplan.model.versions import Driver, Python, parse_cuda
+from cudaplan.request.question import Question
 
 Value = TypeVar("Value")
 

@@ -10,9 +10,10 @@ from packaging.version import Version
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Build
 from cudaplan.diagnosis.clues import TRUST, Clue, Clues
-from cudaplan.rules import Stack, with_build
-from cudaplan.targets import Capability, Target
-from cudaplan.versions import matches, parse_cuda
+from cudaplan.model.hardware import Capability, Target
+from cudaplan.model.stack import Stack
+from cudaplan.model.versions import matches, parse_cuda
+from cudaplan.rules import with_build
 
 NO_CUDA_ON_PYPI = "pip takes torch from PyPI, whose wheel for this platform has no CUDA."
 

@@ -5,17 +5,18 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from cudaplan.answer import Finding
 from cudaplan.catalog import Catalog
 from cudaplan.diagnosis import readings
 from cudaplan.diagnosis.assembly import Setup
 from cudaplan.diagnosis.clues import Symptom
 from cudaplan.diagnosis.readers.extensions import called_from_torch, mentioned, raised_in, raised_in_torch
 from cudaplan.diagnosis.tables import ErrorPattern
-from cudaplan.rules import WAYS, Extension, Stack, check, reach
+from cudaplan.model.answer import Finding
+from cudaplan.model.hardware import Target
+from cudaplan.model.stack import WAYS, Extension, Stack
+from cudaplan.rules import check, reach
 from cudaplan.rules.archlist import accepted_entries
 from cudaplan.rules.driver import supports_fully
-from cudaplan.targets import Target
 
 DEPENDS = "It depends on the build: "
 THE_LINE = "the error line"

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from cudaplan.catalog import Catalog
 from cudaplan.diagnosis.clues import TRUST, Clue, Clues
-from cudaplan.names import AmbiguousGpuError, gpu_of_capability, match_gpu
-from cudaplan.rules import Gpu
-from cudaplan.targets import Capability
+from cudaplan.model.hardware import Capability, Gpu
+from cudaplan.request.names import AmbiguousGpuError, gpu_of_capability, match_gpu
 
 _MOST_WORDS = 8
 

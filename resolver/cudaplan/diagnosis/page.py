@@ -7,7 +7,7 @@ from typing import Any
 
 from cudaplan.diagnosis.readers.dockerfile import INSTRUCTIONS, expand_variables
 from cudaplan.diagnosis.result import Document, Quote
-from cudaplan.mirrors import without_credentials
+from cudaplan.resolution.mirrors import without_credentials
 
 # A pattern is tried from this far before an anchor to this far after it, which keeps reading linear.
 _BEFORE, _STRIDE, _AFTER = 400, 300, 1200

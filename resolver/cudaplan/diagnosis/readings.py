@@ -10,8 +10,9 @@ from cudaplan.catalog.records import Build
 from cudaplan.diagnosis.assembly import Setup
 from cudaplan.diagnosis.builds import NO_CUDA_ON_PYPI, whose
 from cudaplan.diagnosis.tables import ErrorPattern
-from cudaplan.rules import Stack, reach
-from cudaplan.targets import Capability
+from cudaplan.model.hardware import Capability
+from cudaplan.model.stack import Stack
+from cudaplan.rules import reach
 
 # With torch unknown, it is blamed only where at least this share of the builds lacks the GPU.
 _OFTEN = 0.25

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from packaging.specifiers import SpecifierSet
 
-from cudaplan.answer import Plan, Request
 from cudaplan.diagnosis.assembly import Setup
 from cudaplan.errors import InputError
-from cudaplan.question import Question
+from cudaplan.model.answer import Plan, Request
+from cudaplan.model.stack import Stack
+from cudaplan.request.question import Question
 from cudaplan.resolution import Resolver
 from cudaplan.resolution.alternatives import changes
 from cudaplan.resolution.search import Candidate, best
-from cudaplan.rules import Stack
 
 
 def replan(setup: Setup, stack: Stack, given: Request, resolver: Resolver, *, builds: bool) -> Plan | None:

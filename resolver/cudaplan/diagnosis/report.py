@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cudaplan.answer import Finding, GpuSupport, Request
 from cudaplan.catalog import Catalog
 from cudaplan.diagnosis.assembly import Setup
 from cudaplan.diagnosis.cause import DEPENDS, THE_LINE, Explanation, Reasoning
@@ -11,8 +10,10 @@ from cudaplan.diagnosis.remedy import Case, smallest
 from cudaplan.diagnosis.replan import replan
 from cudaplan.diagnosis.result import BuiltExtension, Diagnosis, Missing, Quote, Remedy, StackSeen, Verdict
 from cudaplan.diagnosis.tables import Question, rows
+from cudaplan.model.answer import Finding, GpuSupport, Request
+from cudaplan.model.stack import Stack
 from cudaplan.resolution import Resolver
-from cudaplan.rules import Stack, judge
+from cudaplan.rules import judge
 
 # The facts that each finding's rule rests on.
 _RESTS_ON = {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from cudaplan.answer import Finding, GpuSupport, Plan
+from cudaplan.model.answer import Finding, GpuSupport, Plan
 
 Verdict = Literal["fault", "clean", "unrelated", "unknown"]
 

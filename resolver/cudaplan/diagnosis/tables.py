@@ -15,9 +15,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudaplan.catalog import SHIPPED
-from cudaplan.catalog.records import Evidence, Way
 from cudaplan.catalog.tables import read_table
-from cudaplan.targets import Capability
+from cudaplan.model.answer import Evidence, Way
+from cudaplan.model.hardware import Capability
 
 Record = TypeVar("Record")
 Rank = Literal["ignore", "prose", "file", "command", "listing", "tool", "error", "given"]

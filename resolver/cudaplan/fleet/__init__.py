@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cudaplan.answer import Request
-from cudaplan.catalog.records import Machine, Os
 from cudaplan.errors import InputError
 from cudaplan.fleet.cover import bits
 from cudaplan.fleet.gains import Advisor, holdup
@@ -14,9 +12,11 @@ from cudaplan.fleet.matching import Judge, Kind, Matching
 from cudaplan.fleet.nodes import Equipment, Node, nodes_of
 from cudaplan.fleet.result import Fleet, Gain, Group, LeftOut
 from cudaplan.fleet.selectors import selector
-from cudaplan.question import FIELDS, Question
+from cudaplan.model.answer import Request
+from cudaplan.model.hardware import Machine, Os
+from cudaplan.request.question import FIELDS, Question
 from cudaplan.resolution import Resolver
-from cudaplan.resolution.explain import about_failure
+from cudaplan.resolution.explanation import about_failure
 from cudaplan.resolution.search import best
 from cudaplan.rules import judge
 

@@ -7,17 +7,17 @@ from json import dumps as quoted
 
 from packaging.specifiers import SpecifierSet
 
-from cudaplan.answer import Answer, Finding, Plan
 from cudaplan.catalog.records import Build
 from cudaplan.errors import FileRefusedError
 from cudaplan.fleet.hostlist import summary
 from cudaplan.fleet.nodes import Node
 from cudaplan.fleet.result import Group, Selector
-from cudaplan.question import Question
+from cudaplan.model.answer import Answer, Finding, Plan
+from cudaplan.model.hardware import Gpu
+from cudaplan.model.versions import Driver
+from cudaplan.request.question import Question
 from cudaplan.resolution import Resolver
 from cudaplan.resolution.search import assess
-from cudaplan.rules import Gpu
-from cudaplan.versions import Driver
 
 
 def make_group(

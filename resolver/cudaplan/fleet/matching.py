@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from cudaplan.answer import Status
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Build
 from cudaplan.fleet.cover import Option, Rank, bits, fewest
-from cudaplan.question import Question
+from cudaplan.model.answer import Status
+from cudaplan.model.hardware import Capability, Gpu
+from cudaplan.model.versions import Driver
+from cudaplan.request.question import Question
 from cudaplan.resolution.search import assess, mismatch, ordered
-from cudaplan.rules import Gpu, may_start, reach
-from cudaplan.targets import Capability
-from cudaplan.versions import Driver
+from cudaplan.rules import may_start, reach
 
 
 class Kind(NamedTuple):

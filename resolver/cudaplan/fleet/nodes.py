@@ -8,15 +8,15 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from cudaplan.catalog import Catalog
-from cudaplan.catalog.records import Machine, Os
 from cudaplan.errors import InputError, shown
 from cudaplan.fleet.hostlist import MAX_NODES, expand
 from cudaplan.fleet.inventory.rows import Card, Hardware, Inventory, Row
 from cudaplan.fleet.result import LeftOut
-from cudaplan.names import find_gpu, match_gpu
-from cudaplan.query import glibc_of, read_query
-from cudaplan.rules import Gpu, Stack
-from cudaplan.versions import Driver
+from cudaplan.model.hardware import Gpu, Machine, Os
+from cudaplan.model.stack import Stack
+from cudaplan.model.versions import Driver
+from cudaplan.request.names import find_gpu, match_gpu
+from cudaplan.request.query import glibc_of, read_query
 
 MAX_HOST_LENGTH = 253
 # Suggesting names is slow, and a file with more unknown GPUs than this has its columns mixed up.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from cudaplan.answer import Finding, GpuSupport, Plan, Request, Status
+from cudaplan.model.answer import Finding, GpuSupport, Plan, Request, Status
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from cudaplan.commands import quote
 from cudaplan.fleet.hostlist import compress
 from cudaplan.fleet.inventory.kubernetes import (
     DRIVER_LABELS,
@@ -15,6 +14,7 @@ from cudaplan.fleet.inventory.kubernetes import (
 from cudaplan.fleet.inventory.rows import Format
 from cudaplan.fleet.nodes import Node
 from cudaplan.fleet.result import MatchExpression, Selector
+from cudaplan.resolution.commands import quote
 
 _PLAIN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from cudaplan.answer import Answer, Plan, Request
 from cudaplan.errors import FileRefusedError, InputError, nearest, shown
-from cudaplan.query import read_query
+from cudaplan.model.answer import Answer, Plan, Request
 from cudaplan.render.dockerfile import dockerfile
 from cudaplan.render.manifests import environment_yml, pyproject_toml, requirements_txt
 from cudaplan.render.posix import sh_script
 from cudaplan.render.windows import cmd_script, powershell_script
+from cudaplan.request.query import read_query
 from cudaplan.resolution import Resolver
 
 FORMATS: dict[str, Callable[[Answer, Plan, Resolver], str]] = {

@@ -2,13 +2,13 @@
 
 from packaging.specifiers import SpecifierSet
 
-from cudaplan.answer import Answer, Plan
 from cudaplan.catalog.records import Image
-from cudaplan.commands import join, pip_build, pip_install
 from cudaplan.errors import FileRefusedError
+from cudaplan.model.answer import Answer, Plan
 from cudaplan.render.header import header
 from cudaplan.render.manifests import conda_specs
 from cudaplan.resolution import Resolver
+from cudaplan.resolution.commands import join, pip_build, pip_install
 
 _PREFIX = "/opt/cudaplan"
 

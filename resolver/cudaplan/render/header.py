@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from cudaplan.answer import Answer, Plan, Prerequisite
+from cudaplan.model.answer import Answer, Plan, Prerequisite
 
 
 def header(answer: Answer, plan: Plan, needs: Iterable[Prerequisite] = (), mark: str = "#") -> list[str]:

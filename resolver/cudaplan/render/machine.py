@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from cudaplan.answer import Answer
 from cudaplan.catalog import Catalog
+from cudaplan.model.answer import Answer
 
 NO_CEILING = 9999
 SKIP_HINT = "CUDAPLAN_SKIP_GPU_CHECK=1 installs it anyway."

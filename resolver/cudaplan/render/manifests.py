@@ -3,8 +3,11 @@
 import re
 from json import dumps as quoted  # A JSON string is a valid string in YAML and in TOML.
 
-from cudaplan.answer import Answer, Plan
-from cudaplan.commands import (
+from cudaplan.errors import FileRefusedError
+from cudaplan.model.answer import Answer, Plan
+from cudaplan.render.header import comment, header
+from cudaplan.resolution import Resolver
+from cudaplan.resolution.commands import (
     ENVIRONMENT_NAME,
     Shell,
     index_options,
@@ -13,9 +16,6 @@ from cudaplan.commands import (
     pip_build,
     set_variable,
 )
-from cudaplan.errors import FileRefusedError
-from cudaplan.render.header import comment, header
-from cudaplan.resolution import Resolver
 
 
 def conda_specs(plan: Plan) -> list[str]:

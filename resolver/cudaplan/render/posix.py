@@ -2,13 +2,13 @@
 
 from packaging.specifiers import SpecifierSet
 
-from cudaplan.answer import Answer, Plan, Prerequisite
-from cudaplan.commands import conda_options, join, pip_steps, quote, set_variable
 from cudaplan.errors import FileRefusedError
+from cudaplan.model.answer import Answer, Plan, Prerequisite
+from cudaplan.model.versions import Python, version_of
 from cudaplan.render.header import header
 from cudaplan.render.machine import SKIP_HINT, expected_gpus, planned_for
 from cudaplan.resolution import Resolver
-from cudaplan.versions import Python, version_of
+from cudaplan.resolution.commands import conda_options, join, pip_steps, quote, set_variable
 
 _START = """\
 # Installs into $CUDAPLAN_ENV (default: ./cudaplan-env). Where no GPU is in sight, as on a login node,

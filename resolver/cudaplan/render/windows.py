@@ -2,12 +2,12 @@
 
 import re
 
-from cudaplan.answer import Answer, Plan
-from cudaplan.commands import Shell, conda_options, join, pip_steps, set_variable
 from cudaplan.errors import FileRefusedError
+from cudaplan.model.answer import Answer, Plan
 from cudaplan.render.header import comment, header
 from cudaplan.render.machine import SKIP_HINT, Expected, expected_gpus, planned_for
 from cudaplan.resolution import Resolver
+from cudaplan.resolution.commands import Shell, conda_options, join, pip_steps, set_variable
 
 _USAGE = "Installs into the folder in CUDAPLAN_ENV, or .\\cudaplan-env. CUDAPLAN_SKIP_GPU_CHECK=1 skips the GPU check."
 # Activate.ps1 is signed and cannot be added to; a .pth file sets the variables in every Python of the venv.

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from packaging.specifiers import SpecifierSet
 
 from cudaplan.catalog import Catalog
-from cudaplan.question import Question
+from cudaplan.model.hardware import Gpu
+from cudaplan.model.versions import Driver, matches, version_of
+from cudaplan.request.question import Question
 from cudaplan.resolution.search import Candidate, first_ok, may_be_ok
-from cudaplan.rules import Gpu
-from cudaplan.versions import Driver, matches, version_of
 
 
 class Change(NamedTuple):

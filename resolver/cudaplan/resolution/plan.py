@@ -6,17 +6,17 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from cudaplan.answer import CondaPart, Plan
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Build, Companion, Source
-from cudaplan.commands import install_commands
-from cudaplan.mirrors import Mirrors
+from cudaplan.model.answer import CondaPart, Plan
+from cudaplan.model.hardware import Target
+from cudaplan.model.stack import Stack
+from cudaplan.resolution.commands import install_commands
+from cudaplan.resolution.mirrors import Mirrors
+from cudaplan.resolution.prerequisites import prerequisites
 from cudaplan.resolution.search import Order, software
-from cudaplan.resolution.toolchain import prerequisites
-from cudaplan.rules import Stack
 from cudaplan.rules.archlist import read_arch_list
 from cudaplan.rules.faults import faults_of
-from cudaplan.targets import Target
 
 _BUILD_TOOLS = ("setuptools", "wheel", "ninja")
 

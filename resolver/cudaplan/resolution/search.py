@@ -7,25 +7,17 @@ from typing import Literal, NamedTuple
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudaplan.answer import Status
 from cudaplan.catalog import Catalog
-from cudaplan.catalog.records import Build, Way
-from cudaplan.packages import Package, specifiers
-from cudaplan.question import Question
+from cudaplan.catalog.records import Build
+from cudaplan.model.answer import Status, Way
+from cudaplan.model.hardware import Capability, Gpu, Target
+from cudaplan.model.stack import Extension, Stack
+from cudaplan.model.versions import Python, matches, version_of
+from cudaplan.request.packages import Package, specifiers
+from cudaplan.request.question import Question
 from cudaplan.resolution.shelf import Shelf, shelf
-from cudaplan.rules import (
-    Extension,
-    Gpu,
-    Judgement,
-    Stack,
-    best_arch_list,
-    judge_software,
-    with_build,
-    with_driver,
-)
+from cudaplan.rules import Judgement, best_arch_list, judge_software, with_build, with_driver
 from cudaplan.rules.triton import triton_of
-from cudaplan.targets import Capability, Target
-from cudaplan.versions import Python, matches, version_of
 
 MOST_CACHED_PACKAGES = 4
 

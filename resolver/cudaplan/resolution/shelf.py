@@ -11,14 +11,15 @@ from typing import TypeVar
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudaplan.answer import Support
 from cudaplan.catalog import Catalog
-from cudaplan.catalog.records import Build, Machine, Os
-from cudaplan.rules import WAYS, Stack, reach
+from cudaplan.catalog.records import Build
+from cudaplan.model.answer import Support
+from cudaplan.model.hardware import Capability, Machine, Os
+from cudaplan.model.issue import Issue
+from cudaplan.model.stack import WAYS, Stack
+from cudaplan.model.versions import Driver
+from cudaplan.rules import reach
 from cudaplan.rules.driver import drives_gpu, runs_cuda, supports_fully
-from cudaplan.rules.issue import Issue
-from cudaplan.targets import Capability
-from cudaplan.versions import Driver
 
 Key = TypeVar("Key", bound=Hashable)
 

@@ -9,8 +9,8 @@ from packaging.version import Version
 
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import ArchEntries
+from cudaplan.model.hardware import Capability, Target
 from cudaplan.rules.binary import runs_on
-from cudaplan.targets import Capability, Target
 
 _ENTRY = re.compile(r"([0-9]{1,2})\.([0-9])([af]?)(\+PTX)?")
 

@@ -5,9 +5,9 @@ from functools import lru_cache
 
 from packaging.version import Version
 
-from cudaplan.answer import Support
 from cudaplan.catalog import Catalog
-from cudaplan.targets import Capability, Target
+from cudaplan.model.answer import Support
+from cudaplan.model.hardware import Capability, Target
 
 
 def runs_on(target: Target, device: Capability, cuda: Version | None, catalog: Catalog) -> bool:

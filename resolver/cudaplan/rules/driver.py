@@ -1,28 +1,17 @@
 """The driver must know the GPU, still drive it, and run the CUDA that the code was built with."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 
 from packaging.version import Version
 
 from cudaplan.catalog import Catalog
-from cudaplan.catalog.records import Architecture, Os, Way
-from cudaplan.rules.issue import Issue
-from cudaplan.rules.stack import WAYS, Stack
-from cudaplan.targets import Capability
-from cudaplan.versions import Driver
-
-
-def as_judged(driver: Driver, os: Os | None, catalog: Catalog) -> Hashable:
-    """All that these rules read of a driver: its branch, and which floors in that branch it is below."""
-    branch = catalog.branch(driver)
-    return branch, *map(driver.is_below, _floors_in(branch, os, catalog))
-
-
-@lru_cache(maxsize=256)
-def _floors_in(branch: int, os: Os | None, catalog: Catalog) -> tuple[Driver, ...]:
-    floors = {toolkit.floor(os) for toolkit in catalog.toolkits}
-    return tuple(sorted(floor for floor in floors if catalog.branch(floor) == branch))
+from cudaplan.catalog.records import Architecture
+from cudaplan.model.answer import Way
+from cudaplan.model.hardware import Capability, Os
+from cudaplan.model.issue import Issue
+from cudaplan.model.stack import WAYS, Stack
+from cudaplan.model.versions import Driver
 
 
 def drives_gpu(stack: Stack, device: Capability, catalog: Catalog) -> Iterator[Issue]:

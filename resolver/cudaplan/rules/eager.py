@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from cudaplan.catalog import Catalog
+from cudaplan.model.hardware import Capability
+from cudaplan.model.issue import Issue
+from cudaplan.model.stack import WAYS, Stack
 from cudaplan.rules.binary import reach, runs_on, spell
 from cudaplan.rules.driver import through_ptx
-from cudaplan.rules.issue import Issue
-from cudaplan.rules.stack import WAYS, Stack
-from cudaplan.targets import Capability
 
 
 def torch_name(stack: Stack) -> str:

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from packaging.version import Version
 
 from cudaplan.catalog import Catalog
-from cudaplan.catalog.records import Way
 from cudaplan.errors import shown
+from cudaplan.model.answer import Way
+from cudaplan.model.hardware import Capability, Target
+from cudaplan.model.issue import Issue
+from cudaplan.model.stack import Stack
 from cudaplan.rules.archlist import accepted_entries, best_arch_list, best_target, read_arch_list
 from cudaplan.rules.binary import reach, spell
 from cudaplan.rules.driver import through_ptx
-from cudaplan.rules.issue import Issue
-from cudaplan.rules.stack import Stack
-from cudaplan.targets import Capability, Target
 
 AFFECTS: tuple[Way, ...] = ("extensions",)
 # With the variable unset, torch builds for the GPUs in sight: from this release, no higher than its own code.

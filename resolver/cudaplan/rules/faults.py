@@ -9,10 +9,10 @@ from packaging.version import Version
 
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Fault
-from cudaplan.rules.issue import Issue
-from cudaplan.rules.stack import Stack
-from cudaplan.targets import Capability
-from cudaplan.versions import matches, overlap
+from cudaplan.model.hardware import Capability
+from cudaplan.model.issue import Issue
+from cudaplan.model.stack import Stack
+from cudaplan.model.versions import matches, overlap
 
 
 @lru_cache(maxsize=512)

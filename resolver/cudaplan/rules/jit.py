@@ -7,10 +7,10 @@ from packaging.version import Version
 
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import NvrtcCap
-from cudaplan.rules.issue import Issue
-from cudaplan.rules.stack import Stack
-from cudaplan.targets import Capability, Target
-from cudaplan.versions import matches
+from cudaplan.model.hardware import Capability, Target
+from cudaplan.model.issue import Issue
+from cudaplan.model.stack import Stack
+from cudaplan.model.versions import matches
 
 # From this release on, plain operations are compiled at run time too (the jiterator).
 _JITERATOR = Version("1.11")

@@ -7,11 +7,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudaplan.catalog import Catalog
+from cudaplan.model.issue import Issue
+from cudaplan.model.stack import Stack
+from cudaplan.model.versions import matches
 from cudaplan.rules.binary import reach
 from cudaplan.rules.extensions import AFFECTS
-from cudaplan.rules.issue import Issue
-from cudaplan.rules.stack import Stack
-from cudaplan.versions import matches
 
 
 @lru_cache(maxsize=1024)

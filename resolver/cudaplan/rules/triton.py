@@ -6,10 +6,11 @@ from functools import lru_cache
 from packaging.version import Version
 
 from cudaplan.catalog import Catalog
-from cudaplan.catalog.records import Triton, Way
-from cudaplan.rules.issue import Issue
-from cudaplan.rules.stack import Stack
-from cudaplan.targets import Capability
+from cudaplan.catalog.records import Triton
+from cudaplan.model.answer import Way
+from cudaplan.model.hardware import Capability
+from cudaplan.model.issue import Issue
+from cudaplan.model.stack import Stack
 
 AFFECTS: tuple[Way, ...] = ("compile",)
 

@@ -11,7 +11,6 @@ from cudaplan_service.api.bodies import MAX_BODY_BYTES, check_json_body
 from cudaplan_service.api.logs import log_as_events
 from cudaplan_service.api.metrics import Metrics
 from cudaplan_service.api.observing import Observed
-from cudaplan_service.api.shortcut import PlainResolves
 from cudaplan_service.settings import Settings
 
 
@@ -40,5 +39,5 @@ def create_app(settings: Settings) -> OpenAPI:
         app.register_api(import_module(f"{routes.__name__}.{module.name}").blueprint)
     log_as_events(app.logger)
     metrics = app.extensions["metrics"] = Metrics()
-    app.wsgi_app = Observed(PlainResolves(app.wsgi_app, settings.resolver), settings.server, metrics)  # type: ignore[method-assign]
+    app.wsgi_app = Observed(app.wsgi_app, settings.server, metrics)  # type: ignore[method-assign]
     return app

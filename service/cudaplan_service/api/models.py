@@ -7,9 +7,9 @@ from typing import Any, get_type_hints
 from flask import request
 from pydantic import BaseModel, ConfigDict, Field, RootModel, StrictBool, create_model, model_validator
 
-from cudaplan.answer import Request
 from cudaplan.errors import InputError, nearest, shown
-from cudaplan.question import FIELDS
+from cudaplan.model.answer import Request
+from cudaplan.request.question import FIELDS
 from cudaplan_service.request_fields import DESCRIPTIONS, PARAMETERS
 
 

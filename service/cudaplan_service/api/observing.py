@@ -13,9 +13,6 @@ from cudaplan_service.api.problems import problem
 from cudaplan_service.api.rate import RateLimit
 from cudaplan_service.settings.server import ServerSettings
 
-ROUTE = "cudaplan.route"
-"""Where an answer that does not come through Flask names its route."""
-
 _GIVEN_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
 _METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS"))
 
@@ -40,7 +37,7 @@ class Observed:
             headers += (("X-Request-ID", request_id), ("X-Content-Type-Options", "nosniff"))
             rule = getattr(environ.get("werkzeug.request"), "url_rule", None)
             # Labels come from closed sets, so that no client can make the metrics grow.
-            route = rule.rule if rule else environ.get(ROUTE, "none")
+            route = rule.rule if rule else "none"
             method = environ["REQUEST_METHOD"] if environ["REQUEST_METHOD"] in _METHODS else "other"
             seconds = time.perf_counter() - started
             self.metrics.record(method, route, status[:3], seconds)

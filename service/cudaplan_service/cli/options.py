@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import click
 
-from cudaplan.answer import Request
-from cudaplan.question import make_request
+from cudaplan.model.answer import Request
+from cudaplan.request.question import make_request
 from cudaplan_service.request_fields import DESCRIPTIONS, SINGULAR
 
 Function = TypeVar("Function", bound=Callable[..., Any])

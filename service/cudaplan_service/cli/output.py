@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import click
 
-from cudaplan.answer import Answer, Finding, GpuSupport, Plan
+from cudaplan.model.answer import Answer, Finding, GpuSupport, Plan
 from cudaplan.serialize import to_json
 
 _COLOURS = {"ok": "green", "limited": "yellow", "error": "red", "warning": "yellow", "note": "cyan"}

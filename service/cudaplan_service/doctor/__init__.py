@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from cudaplan.answer import Finding, Request
 from cudaplan.diagnosis import Diagnosis, diagnose_facts
 from cudaplan.diagnosis.result import Missing
 from cudaplan.errors import InputError, shown
+from cudaplan.model.answer import Finding, Request
 from cudaplan.resolution import Resolver
 from cudaplan_service.doctor.environment import Environment, find_environment
 from cudaplan_service.doctor.toolchain import toolchain_facts

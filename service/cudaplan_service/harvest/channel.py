@@ -24,8 +24,8 @@ from rattler import (
 from rattler import Version as CondaVersion
 from rattler.exceptions import SolverError
 
-from cudaplan.catalog.records import Machine, Os
-from cudaplan.versions import Python, parse_cuda
+from cudaplan.model.hardware import Machine, Os
+from cudaplan.model.versions import Python, parse_cuda
 from cudaplan_service.harvest.bench import Package
 from cudaplan_service.harvest.transport import MissingError, RefusedError, Transport, public
 

@@ -8,7 +8,7 @@ from packaging.version import Version
 from rattler import RepoDataRecord
 
 from cudaplan.catalog.records import Build, Companion
-from cudaplan.versions import Python
+from cudaplan.model.versions import Python
 from cudaplan_service.harvest import channel
 from cudaplan_service.harvest.bench import Package
 from cudaplan_service.harvest.channel import SUBDIRS, Listing, UnsolvableError, package_of, python_specs

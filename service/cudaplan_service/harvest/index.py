@@ -12,8 +12,8 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 from pypi_simple import ACCEPT_JSON_PREFERRED, ProjectPage
 
-from cudaplan.catalog.records import Machine, Os
-from cudaplan.versions import Python
+from cudaplan.model.hardware import Machine, Os
+from cudaplan.model.versions import Python
 from cudaplan_service.harvest.bench import Package
 from cudaplan_service.harvest.transport import MissingError, RefusedError, Transport, public
 

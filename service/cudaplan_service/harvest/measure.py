@@ -12,9 +12,9 @@ from packaging.version import Version
 from cudaplan.binaries import Contents, Library
 from cudaplan.binaries.archives import is_library, members, read_member, reading
 from cudaplan.binaries.library import find_gencode, is_torch_library
-from cudaplan.targets import Target
+from cudaplan.model.hardware import Target
+from cudaplan.model.versions import parse_cuda
 from cudaplan.text import decode
-from cudaplan.versions import parse_cuda
 
 _LONGEST_TEXT = 1 << 22
 _TEXTS = re.compile(

@@ -19,7 +19,7 @@ from cudaplan.binaries.archives import members, reading
 from cudaplan.binaries.library import file_name
 from cudaplan.catalog.records import Nvrtc
 from cudaplan.errors import InputError
-from cudaplan.targets import Target
+from cudaplan.model.hardware import Target
 from cudaplan_service.harvest import channel, nvrtc_probe
 from cudaplan_service.harvest.bench import Package
 from cudaplan_service.harvest.index import list_wheels

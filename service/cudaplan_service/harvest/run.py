@@ -11,9 +11,10 @@ from packaging.specifiers import SpecifierSet
 
 from cudaplan.catalog import SHIPPED, Catalog
 from cudaplan.catalog.lint import row_problems
-from cudaplan.catalog.records import Machine, Os, Source
+from cudaplan.catalog.records import Source
 from cudaplan.catalog.site import load_site
 from cudaplan.errors import InputError, OutsideError, shown
+from cudaplan.model.hardware import Machine, Os
 from cudaplan_service.harvest import addresses, nvrtc
 from cudaplan_service.harvest.bench import Bench
 from cudaplan_service.harvest.conda_builds import harvest_channel

@@ -8,8 +8,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudaplan.catalog import Catalog, shipped
-from cudaplan.catalog.records import ArchEntries, Build, Machine, Os
-from cudaplan.versions import matches
+from cudaplan.catalog.records import ArchEntries, Build
+from cudaplan.model.hardware import Machine, Os
+from cudaplan.model.versions import matches
 from cudaplan_service.harvest.bench import Bench
 from cudaplan_service.harvest.measure import Measurement
 

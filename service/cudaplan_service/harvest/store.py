@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from cudaplan.catalog import Catalog, Table
+from cudaplan.catalog import Catalog
+from cudaplan.catalog.catalog import Table
 from cudaplan.catalog.records import Source
 from cudaplan.catalog.tables import read_table, write_table
 from cudaplan.text import decode

@@ -15,7 +15,7 @@ import requests
 import urllib3
 
 from cudaplan.errors import OutsideError
-from cudaplan.mirrors import without_credentials
+from cudaplan.resolution.mirrors import without_credentials
 
 Result = TypeVar("Result")
 

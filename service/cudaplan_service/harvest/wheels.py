@@ -10,9 +10,10 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudaplan.catalog import Catalog
-from cudaplan.catalog.records import Build, Companion, Evidence
-from cudaplan.targets import Target
-from cudaplan.versions import Python, matches
+from cudaplan.catalog.records import Build, Companion
+from cudaplan.model.answer import Evidence
+from cudaplan.model.hardware import Target
+from cudaplan.model.versions import Python, matches
 from cudaplan_service.harvest.index import Wheel, list_wheels
 from cudaplan_service.harvest.measure import Measurement
 from cudaplan_service.harvest.placement import Place, place

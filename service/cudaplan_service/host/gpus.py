@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cudaplan.catalog import shipped
 from cudaplan.errors import InputError
-from cudaplan.names import match_gpu
+from cudaplan.request.names import match_gpu
 from cudaplan.text import decode
 
 _FIELDS = "index,uuid,driver_version,pci.device_id,name"

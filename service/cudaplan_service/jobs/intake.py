@@ -8,11 +8,11 @@ from typing import Any
 from sqlalchemy import ColumnElement, and_, func, or_, select
 from werkzeug.exceptions import TooManyRequests
 
-from cudaplan.answer import Answer, Plan, Request
 from cudaplan.catalog import Catalog
 from cudaplan.errors import FileRefusedError
+from cudaplan.model.answer import Answer, Plan, Request
+from cudaplan.model.versions import Driver
 from cudaplan.serialize import to_json
-from cudaplan.versions import Driver
 from cudaplan_service.jobs.database import Database, Transaction
 from cudaplan_service.jobs.matching import Demands, live_offers
 from cudaplan_service.jobs.policy import check_allowed

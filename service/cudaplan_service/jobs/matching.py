@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import func, select
 
 from cudaplan.catalog import Catalog
-from cudaplan.versions import Driver
+from cudaplan.model.versions import Driver
 from cudaplan_service.jobs.database import JobRow, Transaction
 from cudaplan_service.jobs.messages import Offer
 from cudaplan_service.jobs.schema import jobs, workers

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from cudaplan.answer import Plan, Request
-from cudaplan.versions import Driver
+from cudaplan.model.answer import Plan, Request
+from cudaplan.model.versions import Driver
 from cudaplan_service.solve.result import Lock
 from cudaplan_service.verify.report import STAGES, Depth, Report, Stage, StageName
 

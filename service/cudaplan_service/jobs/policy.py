@@ -1,7 +1,7 @@
 """What a job may ask for. The server checks it, and so does the worker, by its own settings."""
 
-from cudaplan.answer import Request
 from cudaplan.errors import InputError, shown
+from cudaplan.model.answer import Request
 from cudaplan_service.settings import Settings
 
 

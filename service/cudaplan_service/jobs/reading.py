@@ -8,8 +8,8 @@ from pydantic import TypeAdapter
 from sqlalchemy import Row, func, select
 from werkzeug.exceptions import NotFound
 
-from cudaplan.answer import Plan, Request
 from cudaplan.catalog import Catalog
+from cudaplan.model.answer import Plan, Request
 from cudaplan_service.jobs.database import JobRow, Transaction
 from cudaplan_service.jobs.matching import demands_of, live_offers
 from cudaplan_service.jobs.messages import Headway, Kind

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
-from cudaplan.answer import Request
 from cudaplan.errors import InputError, OutsideError, shown
+from cudaplan.model.answer import Request
 from cudaplan_service.client import Client
 from cudaplan_service.jobs.connection import connect, required_token
 from cudaplan_service.jobs.views import LockJob, Verification

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
 
-from cudaplan.answer import Finding, Plan, Request
-from cudaplan.catalog.records import Way
+from cudaplan.model.answer import Finding, Plan, Request, Way
 from cudaplan_service.solve.result import Lock, Package, PassedOver, TargetMachine
 from cudaplan_service.verify.report import Depth, Device, Installed, Report, Stage, StageName, State, Verdict
 

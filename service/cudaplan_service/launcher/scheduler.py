@@ -7,8 +7,8 @@ from typing import Protocol
 
 from cudaplan.catalog import Catalog
 from cudaplan.errors import InputError
-from cudaplan.names import find_gpu
-from cudaplan.rules import Gpu
+from cudaplan.model.hardware import Gpu
+from cudaplan.request.names import find_gpu
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from cudaplan.catalog import Catalog, shipped
-from cudaplan.mirrors import Mirrors
 from cudaplan.resolution import Resolver
+from cudaplan.resolution.mirrors import Mirrors
 from cudaplan_service.home import PREFIX, default_home, find_settings
 from cudaplan_service.settings.jobs import JobSettings
 from cudaplan_service.settings.server import ServerSettings

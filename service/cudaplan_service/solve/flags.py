@@ -2,7 +2,7 @@
 
 import click
 
-from cudaplan.answer import Request
+from cudaplan.model.answer import Request
 from cudaplan_service.cli.options import Function
 
 

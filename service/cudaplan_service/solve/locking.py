@@ -6,11 +6,11 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from cudaplan.answer import Answer, Plan, Request
 from cudaplan.catalog import Catalog
-from cudaplan.commands import package_name
 from cudaplan.errors import OutsideError
+from cudaplan.model.answer import Answer, Plan, Request
 from cudaplan.resolution import Resolver
+from cudaplan.resolution.commands import package_name
 from cudaplan_service.processes import Log, Runner, scrubbed
 from cudaplan_service.settings import Settings
 from cudaplan_service.solve.faults import UnsolvableError

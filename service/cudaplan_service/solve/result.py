@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from cudaplan.answer import Finding, Plan, Request
-from cudaplan.catalog.records import Machine, Os
+from cudaplan.model.answer import Finding, Plan, Request
+from cudaplan.model.hardware import Machine, Os
 
 CONDA_FILE = "conda-explicit.txt"
 PIP_FILE = "requirements.txt"

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from cudaplan.answer import Plan
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Build
-from cudaplan.commands import ENVIRONMENT_NAME, Shell, package_name, set_variable
 from cudaplan.errors import OutsideError
+from cudaplan.model.answer import Plan
+from cudaplan.resolution.commands import ENVIRONMENT_NAME, Shell, package_name, set_variable
 from cudaplan_service.solve.conda import Conda, CondaPackage, explicit_file
 from cudaplan_service.solve.faults import UnsolvableError
 from cudaplan_service.solve.result import (

@@ -3,10 +3,10 @@
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudaplan.answer import Plan, Request
 from cudaplan.catalog import Catalog
 from cudaplan.errors import InputError
-from cudaplan.versions import Driver
+from cudaplan.model.answer import Plan, Request
+from cudaplan.model.versions import Driver
 from cudaplan_service.solve.result import TargetMachine
 
 # That of RHEL 8, and the floor of today's wheels: what is solved for it runs on anything newer.

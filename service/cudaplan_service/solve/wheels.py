@@ -13,8 +13,8 @@ from typing import Any
 from packaging.version import Version
 from uv import find_uv_bin
 
-from cudaplan.answer import Plan
 from cudaplan.errors import InputError, OutsideError
+from cudaplan.model.answer import Plan
 from cudaplan_service.processes import Finished, without_credentials
 from cudaplan_service.solve import pip_settings
 from cudaplan_service.solve.faults import UnsolvableError, last_words, outside_fault

@@ -17,7 +17,7 @@ from urllib.parse import unquote, urlsplit
 import filelock
 
 from cudaplan.errors import OutsideError
-from cudaplan.mirrors import Mirrors
+from cudaplan.resolution.mirrors import Mirrors
 from cudaplan_service.processes import Finished, Runner
 from cudaplan_service.settings import Settings
 from cudaplan_service.solve.faults import last_words, require_space

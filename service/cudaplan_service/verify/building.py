@@ -11,10 +11,11 @@ from packaging.version import Version
 
 from cudaplan.binaries import BinaryError, read_library
 from cudaplan.errors import OutsideError
-from cudaplan.rules import Extension, best_arch_list
+from cudaplan.model.stack import Extension
+from cudaplan.model.versions import matches
+from cudaplan.rules import best_arch_list
 from cudaplan.rules.archlist import read_arch_list
 from cudaplan.rules.binary import spell
-from cudaplan.versions import matches
 from cudaplan_service.solve.result import EXTENSIONS_FILE
 from cudaplan_service.verify.inspecting import inspect_packages, require_code
 from cudaplan_service.verify.installing import import_torch, pip_install

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from cudaplan.answer import Finding, Request
-from cudaplan.catalog.records import Way
 from cudaplan.errors import InputError
-from cudaplan.rules import WAYS, check
+from cudaplan.model.answer import Finding, Request, Way
+from cudaplan.model.stack import WAYS
+from cudaplan.rules import check
 from cudaplan_service.verify.report import Report, Stage, StageName, Verdict
 from cudaplan_service.verify.trial import Trial
 

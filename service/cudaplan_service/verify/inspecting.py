@@ -10,10 +10,11 @@ from cudaplan.binaries import BinaryError, Contents, Library, read_library, read
 from cudaplan.binaries.archives import is_library
 from cudaplan.binaries.library import is_torch_library
 from cudaplan.errors import OutsideError
-from cudaplan.packages import Package
-from cudaplan.rules import Extension, reach
+from cudaplan.model.hardware import Target
+from cudaplan.model.stack import Extension
+from cudaplan.request.packages import Package
+from cudaplan.rules import reach
 from cudaplan.rules.binary import spell
-from cudaplan.targets import Target
 from cudaplan_service.verify.outcome import StageFailedError
 from cudaplan_service.verify.trial import Trial
 

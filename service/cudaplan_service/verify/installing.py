@@ -9,9 +9,9 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from cudaplan.answer import Plan
 from cudaplan.errors import OutsideError
-from cudaplan.versions import matches, parse_cuda
+from cudaplan.model.answer import Plan
+from cudaplan.model.versions import matches, parse_cuda
 from cudaplan_service.processes import Finished
 from cudaplan_service.solve.conda import Conda, explicit_file
 from cudaplan_service.solve.faults import UnsolvableError, last_words, outside_fault, require_space

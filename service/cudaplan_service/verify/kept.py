@@ -9,8 +9,8 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from cudaplan.errors import InputError, OutsideError, shown
-from cudaplan.rules import Extension
-from cudaplan.targets import Target
+from cudaplan.model.hardware import Target
+from cudaplan.model.stack import Extension
 from cudaplan_service.solve.result import Lock
 from cudaplan_service.verify.environment import Environment
 from cudaplan_service.verify.report import Report

@@ -9,9 +9,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from cudaplan.answer import Request
 from cudaplan.errors import OutsideError
-from cudaplan.question import Question
+from cudaplan.model.answer import Request
+from cudaplan.request.question import Question
 from cudaplan_service.host import Host, this_host
 from cudaplan_service.processes import Log, Runner, scrubbed
 from cudaplan_service.settings import Settings

@@ -5,10 +5,10 @@ from typing import Literal
 
 from packaging.version import Version
 
-from cudaplan.answer import Support
-from cudaplan.catalog.records import Way
-from cudaplan.rules import Stack, judge, reach
-from cudaplan.targets import Target
+from cudaplan.model.answer import Support, Way
+from cudaplan.model.hardware import Target
+from cudaplan.model.stack import Stack
+from cudaplan.rules import judge, reach
 from cudaplan_service.verify.report import StageName
 from cudaplan_service.verify.trial import Trial
 

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from cudaplan.answer import Finding, Plan, Request
-from cudaplan.catalog.records import Way
+from cudaplan.model.answer import Finding, Plan, Request, Way
 
 StageName = Literal["solve", "install", "inspect", "jit", "build", "run"]
 Result = Literal["passed", "failed", "skipped"]

@@ -4,9 +4,10 @@ from contextlib import suppress
 from typing import Any
 
 from cudaplan.errors import OutsideError
-from cudaplan.rules import WAYS, check
-from cudaplan.targets import Capability
-from cudaplan.versions import Driver
+from cudaplan.model.hardware import Capability
+from cudaplan.model.stack import WAYS
+from cudaplan.model.versions import Driver
+from cudaplan.rules import check
 from cudaplan_service.verify.lacking import excuse_by_prerequisite
 from cudaplan_service.verify.outcome import NotRunError, StageFailedError
 from cudaplan_service.verify.report import Device

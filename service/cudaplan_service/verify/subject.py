@@ -8,11 +8,11 @@ from typing import Any
 
 from packaging.version import Version
 
-from cudaplan.answer import Request
 from cudaplan.errors import InputError, shown
-from cudaplan.query import read_query
-from cudaplan.question import Question
-from cudaplan.versions import Driver
+from cudaplan.model.answer import Request
+from cudaplan.model.versions import Driver
+from cudaplan.request.query import read_query
+from cudaplan.request.question import Question
 from cudaplan_service.host import Host
 from cudaplan_service.settings import Settings
 from cudaplan_service.solve.target import DEFAULT_GLIBC

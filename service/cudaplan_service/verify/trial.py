@@ -6,13 +6,13 @@ from typing import Any
 
 from packaging.version import Version
 
-from cudaplan.answer import Finding, Plan
 from cudaplan.catalog import Catalog
-from cudaplan.question import Question
-from cudaplan.rules import Compiler, Extension, Stack
+from cudaplan.model.answer import Finding, Plan
+from cudaplan.model.hardware import Capability, Target
+from cudaplan.model.stack import Compiler, Extension, Stack
+from cudaplan.model.versions import Driver, Python, parse_cuda
+from cudaplan.request.question import Question
 from cudaplan.rules.jit import jit_target
-from cudaplan.targets import Capability, Target
-from cudaplan.versions import Driver, Python, parse_cuda
 from cudaplan_service.host import Host
 from cudaplan_service.solve.result import Lock
 from cudaplan_service.solve.workshop import Workshop

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from cudaplan.catalog import Catalog
 from cudaplan.errors import InputError
-from cudaplan.names import match_gpu
-from cudaplan.targets import Capability
-from cudaplan.versions import Driver
+from cudaplan.model.hardware import Capability
+from cudaplan.model.versions import Driver
+from cudaplan.request.names import match_gpu
 from cudaplan_service.doctor.toolchain import toolchain_facts
 from cudaplan_service.host import HostGpu, this_host
 from cudaplan_service.jobs.messages import Assignment, Offer, OfferedGpu

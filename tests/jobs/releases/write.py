@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 import cudaplan
-from cudaplan.question import make_request
+from cudaplan.request.question import make_request
 from cudaplan.serialize import to_dict
 from cudaplan_service.jobs import schema, tokens
 from tests.jobs import stand_in

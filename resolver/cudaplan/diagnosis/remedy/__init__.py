@@ -1,9 +1,9 @@
 """The smallest change that removes a cause, written in the user's own shell or file."""
 
-from cudaplan.answer import Finding
 from cudaplan.diagnosis.remedy import arch_list, host, install
 from cudaplan.diagnosis.remedy.case import Case
 from cudaplan.diagnosis.result import Remedy
+from cudaplan.model.answer import Finding
 
 __all__ = ["Case", "smallest"]
 

@@ -11,9 +11,9 @@ from cudaplan.diagnosis.remedy import install
 from cudaplan.diagnosis.remedy.case import SHELLS, Case, joined, setting
 from cudaplan.diagnosis.result import Remedy
 from cudaplan.diagnosis.tables import KnownExtension
+from cudaplan.model.hardware import Capability, Target
 from cudaplan.rules import best_arch_list, check
 from cudaplan.rules.archlist import accepted_entries
-from cudaplan.targets import Capability, Target
 
 CODES = (
     "arch_list_not_set",

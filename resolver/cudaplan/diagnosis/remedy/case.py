@@ -2,13 +2,13 @@
 
 from typing import NamedTuple, cast
 
-from cudaplan.answer import Finding, Plan
 from cudaplan.catalog import Catalog
-from cudaplan.commands import Shell, set_variable
 from cudaplan.diagnosis.assembly import Setup
 from cudaplan.diagnosis.cause import Explanation
 from cudaplan.diagnosis.result import Remedy
-from cudaplan.rules import Stack
+from cudaplan.model.answer import Finding, Plan
+from cudaplan.model.stack import Stack
+from cudaplan.resolution.commands import Shell, set_variable
 
 SHELLS = ("sh", "cmd", "powershell")
 

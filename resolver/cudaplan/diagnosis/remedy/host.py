@@ -2,10 +2,10 @@
 
 from packaging.version import Version
 
-from cudaplan.answer import Finding
 from cudaplan.diagnosis.remedy import install
 from cudaplan.diagnosis.remedy.case import SHELLS, Case, joined, setting
 from cudaplan.diagnosis.result import Remedy
+from cudaplan.model.answer import Finding
 from cudaplan.rules import may_start
 from cudaplan.rules.driver import ptx_branch
 from cudaplan.rules.toolchain import gcc_range, msvc_ceiling

@@ -7,10 +7,10 @@ from typing import cast
 
 from packaging.version import Version
 
-from cudaplan.answer import Plan
-from cudaplan.commands import Shell, conda_options, index_options, join, pip_install
 from cudaplan.diagnosis.remedy.case import SHELLS, Case, joined, setting
 from cudaplan.diagnosis.result import Remedy
+from cudaplan.model.answer import Plan
+from cudaplan.resolution.commands import Shell, conda_options, index_options, join, pip_install
 
 _OF_THE_BUILD = ("torch_missing_arch", "known_fault", "no_such_build", "ptx_fallback")
 

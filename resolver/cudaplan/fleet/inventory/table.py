@@ -11,7 +11,7 @@ from cudaplan.catalog import Catalog
 from cudaplan.errors import InputError, shown
 from cudaplan.fleet.inventory.columns import NAMES_A_GPU, hardware_of, role_of, settle, tidy
 from cudaplan.fleet.inventory.rows import Hardware, Inventory, Row
-from cudaplan.names import match_gpu
+from cudaplan.request.names import match_gpu
 
 _WIDE_GAP, _ANY_GAP = "  ", " "
 _SEPARATORS = (",", "\t", ";", "|", _WIDE_GAP, _ANY_GAP)

@@ -1,7 +1,8 @@
 from flask import Response
 from flask_openapi.blueprint import APIBlueprint
 
-from cudaplan.lookup import BUILD_FILTERS, BuildList, list_builds
+from cudaplan.lookup import BuildList
+from cudaplan.resolution.lookup import BUILD_FILTERS, list_builds
 from cudaplan_service.api.context import json_response, settings
 from cudaplan_service.api.models import as_request, request_query, result_model
 from cudaplan_service.api.problems import described

@@ -9,10 +9,10 @@ from pydantic import Field, ValidationError
 from werkzeug.exceptions import BadRequest, RequestEntityTooLarge
 from werkzeug.formparser import FormDataParser
 
-from cudaplan.answer import Request
 from cudaplan.diagnosis import Diagnosis, Document, diagnose
 from cudaplan.diagnosis.result import MAX_DOCUMENTS, MAX_TEXT
 from cudaplan.errors import InputError
+from cudaplan.model.answer import Request
 from cudaplan.text import decode
 from cudaplan_service.api.context import json_response, settings
 from cudaplan_service.api.models import Strict, as_request, request_body, request_query, result_model

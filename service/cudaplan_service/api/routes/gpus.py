@@ -2,7 +2,8 @@ from flask import Response
 from flask_openapi.blueprint import APIBlueprint
 from pydantic import BaseModel, Field
 
-from cudaplan.lookup import GpuFacts, GpuList, gpu_facts, list_gpus
+from cudaplan.lookup import GpuFacts, GpuList
+from cudaplan.resolution.lookup import gpu_facts, list_gpus
 from cudaplan_service.api.context import json_response, settings
 from cudaplan_service.api.models import StrictQuery, result_model
 from cudaplan_service.api.problems import described

@@ -1,7 +1,7 @@
 from flask import Response
 from flask_openapi.blueprint import APIBlueprint
 
-from cudaplan.grid import GRID_FIELDS, Grid, make_grid
+from cudaplan.resolution.grid import GRID_FIELDS, Grid, make_grid
 from cudaplan_service.api.context import json_response, settings
 from cudaplan_service.api.models import as_request, request_query, result_model
 from cudaplan_service.api.problems import described

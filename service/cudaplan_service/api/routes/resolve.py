@@ -1,3 +1,4 @@
+import hashlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -5,8 +6,8 @@ from flask import Response, current_app, request
 from flask_openapi.blueprint import APIBlueprint
 from pydantic import BaseModel, Field
 
-from cudaplan.answer import Answer
 from cudaplan.errors import InputError, OutsideError
+from cudaplan.model.answer import Answer
 from cudaplan.render import FORMATS, file_name, render, resolve_for
 from cudaplan_service.api.context import json_response, settings
 from cudaplan_service.api.models import (
@@ -17,7 +18,6 @@ from cudaplan_service.api.models import (
     result_model,
 )
 from cudaplan_service.api.problems import described
-from cudaplan_service.api.shortcut import cache_headers
 from cudaplan_service.jobs.proofs import Proof, proofs_of
 
 blueprint = APIBlueprint("resolve", __name__, url_prefix="/v1", abp_tags=[{"name": "resolve"}])
@@ -62,10 +62,11 @@ blueprint.components_schemas.update(
 def resolve_get(query: ResolveQuery) -> Response:  # type: ignore[valid-type]
     """Plan an environment"""
     response = _respond(query, query.format, query.include)  # type: ignore[attr-defined]
-    headers = cache_headers(response.get_data())
-    if request.if_none_match.contains_weak(headers["ETag"].strip('"')):
+    # A digest of the body itself stays right whatever changes: the facts, the mirrors or the code.
+    digest = hashlib.sha256(response.get_data()).hexdigest()[:32]
+    if request.if_none_match.contains_weak(digest):
         response = Response(status=304)
-    response.headers.extend(headers)
+    response.headers.extend({"ETag": f'"{digest}"', "Cache-Control": "no-cache"})
     return response
 
 

@@ -2,7 +2,8 @@ from typing import Any
 
 import click
 
-from cudaplan.lookup import BUILD_FILTERS, BuildList, list_builds
+from cudaplan.lookup import BuildList
+from cudaplan.resolution.lookup import BUILD_FILTERS, list_builds
 from cudaplan_service.cli.options import json_option, query_argument, request_from, request_options
 from cudaplan_service.cli.output import echo_json, echo_lines, table_lines
 from cudaplan_service.cli.remote import connect, received, server_option

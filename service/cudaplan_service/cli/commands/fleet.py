@@ -7,7 +7,7 @@ from typing import IO, TYPE_CHECKING, Any
 import click
 
 from cudaplan.errors import InputError, OutsideError, shown
-from cudaplan.question import FIELDS
+from cudaplan.request.question import FIELDS
 from cudaplan.text import decode
 from cudaplan_service.cli.options import json_option, query_argument, request_from, request_options
 from cudaplan_service.cli.output import build_label, echo_json, echo_lines, finding_lines, gpu_label, heading

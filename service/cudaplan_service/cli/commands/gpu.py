@@ -2,7 +2,8 @@ from collections.abc import Iterator
 
 import click
 
-from cudaplan.lookup import GpuFacts, GpuList, gpu_facts, list_gpus
+from cudaplan.lookup import GpuFacts, GpuList
+from cudaplan.resolution.lookup import gpu_facts, list_gpus
 from cudaplan_service.cli.options import json_option
 from cudaplan_service.cli.output import echo_json, echo_lines, table_lines
 from cudaplan_service.cli.remote import connect, received, server_option

@@ -6,7 +6,7 @@ import click
 
 from cudaplan.catalog import SHIPPED, shipped
 from cudaplan.errors import InputError
-from cudaplan.question import make_request, understand
+from cudaplan.request.question import make_request, understand
 from cudaplan_service.cli.options import json_option
 from cudaplan_service.cli.output import echo_json, echo_lines, heading
 from cudaplan_service.settings import load_settings

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import click
 from packaging.version import Version
 
-from cudaplan.answer import Finding
 from cudaplan.errors import InputError, shown
-from cudaplan.versions import parse_cuda
+from cudaplan.model.answer import Finding
+from cudaplan.model.versions import parse_cuda
 from cudaplan_service.cli.options import json_option
 from cudaplan_service.cli.output import echo_json, echo_lines, finding_lines, heading
 from cudaplan_service.settings import load_settings
@@ -52,8 +52,8 @@ def command(
     """
     from cudaplan.binaries.archives import GIGABYTE
     from cudaplan.binaries.inspection import inspect
-    from cudaplan.names import find_gpu
-    from cudaplan.rules import Stack
+    from cudaplan.model.stack import Stack
+    from cudaplan.request.names import find_gpu
 
     catalog = load_settings().catalog()
     stack = Stack(

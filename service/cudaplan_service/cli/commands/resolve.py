@@ -3,11 +3,11 @@ from typing import Any
 
 import click
 
-from cudaplan.answer import Answer, Request
 from cudaplan.catalog import Catalog
 from cudaplan.errors import InputError
-from cudaplan.names import match_gpu
-from cudaplan.query import read_query
+from cudaplan.model.answer import Answer, Request
+from cudaplan.request.names import match_gpu
+from cudaplan.request.query import read_query
 from cudaplan_service.cli.options import json_option, query_argument, request_from, request_options
 from cudaplan_service.cli.output import answer_lines, echo_json, echo_lines
 from cudaplan_service.cli.remote import connect, received, server_option

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cudaplan.catalog import Catalog
 from cudaplan.errors import InputError, shown
-from cudaplan.rules.stack import Gpu
+from cudaplan.model.hardware import Gpu
 
 _TOKEN = re.compile(r"\d+(?=ti\b)|[^\W_]+")
 _MEMORY = re.compile(r"\d{1,3}gi?b?")

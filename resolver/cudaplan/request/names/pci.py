@@ -2,8 +2,8 @@
 
 import re
 
-from cudaplan.names.index import NameIndex
-from cudaplan.rules.stack import Gpu
+from cudaplan.model.hardware import Gpu
+from cudaplan.request.names.index import NameIndex
 
 _ID = (
     r"0x([0-9a-f]{4})(?:10de)?|\[?10de:(?:0x)?([0-9a-f]{4})\]?|(?:pci\\)?ven_10de&dev_([0-9a-f]{4})(?:&\S*)?"

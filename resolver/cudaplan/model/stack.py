@@ -7,19 +7,12 @@ from typing import Literal, NamedTuple
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudaplan.catalog.records import Machine, Os, Way
-from cudaplan.targets import Capability, Target
-from cudaplan.versions import Driver, Python
+from cudaplan.model.answer import Way
+from cudaplan.model.hardware import Capability, Gpu, Machine, Os, Target
+from cudaplan.model.versions import Driver, Python
 
 WAYS: tuple[Way, ...] = ("eager", "jit", "extensions", "compile")
 ALWAYS_NEEDED: frozenset[Way] = frozenset(("eager", "jit"))
-
-
-class Gpu(NamedTuple):
-    name: str
-    capability: Capability
-    machine: Machine | None = None
-    """Set where the GPU comes only with that processor."""
 
 
 class Compiler(NamedTuple):

@@ -1,8 +1,11 @@
-"""Compute capabilities, and the targets that GPU code is compiled for."""
+"""GPUs, their compute capabilities, and the targets that GPU code is compiled for."""
 
 import re
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+Os = Literal["linux", "windows"]
+Machine = Literal["x86_64", "aarch64"]
 
 
 class Capability(NamedTuple):
@@ -22,6 +25,13 @@ class Capability(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.major}.{self.minor}"
+
+
+class Gpu(NamedTuple):
+    name: str
+    capability: Capability
+    machine: Machine | None = None
+    """Set where the GPU comes only with that processor."""
 
 
 class Target(NamedTuple):

@@ -4,10 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
-from cudaplan.answer import Finding, Severity, Status
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Build
-from cudaplan.question import Question
+from cudaplan.model.answer import Finding, Severity, Status
+from cudaplan.model.hardware import Gpu, Target
+from cudaplan.model.issue import Issue
+from cudaplan.model.stack import ALWAYS_NEEDED, WAYS
+from cudaplan.model.versions import matches, version_of
+from cudaplan.request.question import Question
 from cudaplan.resolution.search import (
     Candidate,
     assess,
@@ -18,12 +22,9 @@ from cudaplan.resolution.search import (
     mismatch,
     ordered,
 )
-from cudaplan.rules import ALWAYS_NEEDED, WAYS, Gpu, Judgement, judge
+from cudaplan.rules import Judgement, judge
 from cudaplan.rules.archlist import accepted_entries, best_target
 from cudaplan.rules.extensions import list_is_accepted
-from cudaplan.rules.issue import Issue
-from cudaplan.targets import Target
-from cudaplan.versions import matches, version_of
 
 
 def about_plan(question: Question, chosen: Candidate, catalog: Catalog) -> Iterator[Finding]:

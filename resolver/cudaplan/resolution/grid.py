@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudaplan.answer import Finding, Request, Status
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Build
 from cudaplan.errors import InputError
-from cudaplan.question import FIELDS, Question
+from cudaplan.model.answer import Finding, Request, Status
+from cudaplan.request.question import FIELDS, Question
 from cudaplan.resolution import Resolver
 from cudaplan.resolution.search import assess, mismatch, ordered
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from cudaplan.catalog import Catalog
 from cudaplan.errors import InputError, shown
-from cudaplan.names import find_gpu, folded, match_gpu
-from cudaplan.names.clouds import instances
-from cudaplan.names.index import name_index
+from cudaplan.request.names import find_gpu, folded, match_gpu
+from cudaplan.request.names.clouds import instances
+from cudaplan.request.names.index import name_index
 
 MAX_QUERY_LENGTH = 4000
 _LONGEST_NAME = 16

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 from cudaplan.catalog.records import Instance
 from cudaplan.errors import nearest
-from cudaplan.names.index import NameIndex
-from cudaplan.rules.stack import Gpu
+from cudaplan.model.hardware import Gpu
+from cudaplan.request.names.index import NameIndex
 
 
 def split_provider(name: str, index: NameIndex) -> tuple[str | None, str]:

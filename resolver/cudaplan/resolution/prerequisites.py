@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from cudaplan.answer import Prerequisite
 from cudaplan.catalog import Catalog
-from cudaplan.rules import Stack
+from cudaplan.model.answer import Prerequisite
+from cudaplan.model.stack import Stack
+from cudaplan.model.versions import matches
 from cudaplan.rules.driver import first_branch
 from cudaplan.rules.faults import faults_of
 from cudaplan.rules.toolchain import gcc_range, msvc_ceiling
-from cudaplan.versions import matches
 
 # Older toolkits are on conda-forge only as cudatoolkit-dev, which downloads from NVIDIA when installed.
 _FIRST_CONDA_NVCC = Version("12.0")

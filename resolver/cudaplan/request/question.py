@@ -8,15 +8,15 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_args
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from cudaplan.answer import Request
 from cudaplan.catalog import Catalog
-from cudaplan.catalog.records import Machine, Os
 from cudaplan.errors import InputError, nearest, shown
-from cudaplan.names import find_gpu
-from cudaplan.packages import Package, read_package, specifiers
-from cudaplan.query import read_query
-from cudaplan.rules import ALWAYS_NEEDED, WAYS, Gpu, Stack
-from cudaplan.versions import Driver, Python, parse_cuda
+from cudaplan.model.answer import Request
+from cudaplan.model.hardware import Gpu, Machine, Os
+from cudaplan.model.stack import ALWAYS_NEEDED, WAYS, Stack
+from cudaplan.model.versions import Driver, Python, parse_cuda
+from cudaplan.request.names import find_gpu
+from cudaplan.request.packages import Package, read_package, specifiers
+from cudaplan.request.query import read_query
 
 MAX_LIST_LENGTH = 256
 MAX_VALUE_LENGTH = 100

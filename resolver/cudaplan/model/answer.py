@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from cudaplan.catalog.records import Evidence, Machine, Os, Way
+from cudaplan.model.hardware import Machine, Os
 
+Evidence = Literal["measured", "documented", "inferred"]
+Way = Literal["eager", "jit", "extensions", "compile"]
 Status = Literal["ok", "limited", "impossible", "unknown"]
 Support = Literal["yes", "slow", "no", "unknown"]
 Severity = Literal["error", "warning", "note"]

@@ -1,4 +1,4 @@
-"""GPU names as people, nvidia-smi, Slurm, Kubernetes and clouds write them."""
+"""Find the one GPU that a name means, whatever a tool has put around it."""
 
 import re
 import unicodedata
@@ -6,12 +6,9 @@ from functools import lru_cache
 
 from cudaplan.catalog import Catalog
 from cudaplan.errors import InputError, nearest, shown
-from cudaplan.names.clouds import instances, instances_like, split_provider
-from cudaplan.names.index import AmbiguousGpuError, NameIndex, name_index, one_gpu
-from cudaplan.rules.stack import Gpu
-from cudaplan.targets import Capability
-
-__all__ = ["MAX_NAME_LENGTH", "AmbiguousGpuError", "find_gpu", "folded", "gpu_of_capability", "match_gpu"]
+from cudaplan.model.hardware import Capability, Gpu
+from cudaplan.request.names.clouds import instances, instances_like, split_provider
+from cudaplan.request.names.index import NameIndex, name_index, one_gpu
 
 MAX_NAME_LENGTH = 200
 
@@ -64,7 +61,7 @@ def match_gpu(text: str, catalog: Catalog) -> Gpu | None:
 
 def _fitting(name: str, index: NameIndex) -> list[Gpu]:
     if "10de" in name or "0x" in name or "[" in name or "device" in name:
-        from cudaplan.names.pci import on_the_bus
+        from cudaplan.request.names.pci import on_the_bus
 
         if found := on_the_bus(name, index):
             return found

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
-from cudaplan.answer import Plan
+from cudaplan.model.answer import Plan
 
 Shell = Literal["sh", "powershell", "cmd"]
 

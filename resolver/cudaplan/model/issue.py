@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from cudaplan.answer import Finding, Severity, Support
-from cudaplan.catalog.records import Way
+from cudaplan.model.answer import Finding, Severity, Support, Way
 
 
 class Issue(NamedTuple):

@@ -1,0 +1,216 @@
+"""The facts, read on first use and indexed for the rules."""
+
+import hashlib
+import os
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property
+from operator import attrgetter
+from typing import Any, Generic, Self, TypeVar, overload
+
+from packaging.version import Version
+
+import cudaplan_data
+from cudaplan.catalog import records
+from cudaplan.catalog.records import Architecture, Build, Companion, Source, Toolkit
+from cudaplan.catalog.tables import read_table
+from cudaplan.model.hardware import Capability, Target
+from cudaplan.model.versions import Driver, Python
+from cudaplan.text import decode
+
+Record = TypeVar("Record")
+Release = TypeVar("Release", records.ArchEntries, records.Triton)
+
+SHIPPED = os.path.dirname(cudaplan_data.__file__)
+_BUILD_KEY = ("torch", "cuda", "source", "os", "machine")
+
+
+def table_name(path: str) -> str:
+    return os.path.basename(path).partition(".")[0].lower()
+
+
+class Table(Generic[Record]):
+    """The rows of `NAME.csv` and `NAME.*.csv`. A later row replaces an earlier one with the same key."""
+
+    def __init__(self, record: type[Record], *key: str) -> None:
+        self.record = record
+        self.key_columns = key
+        self.key = attrgetter(*key)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def located(
+        self, catalog: "Catalog", only: Callable[[str], bool] = lambda path: True
+    ) -> Iterator[tuple[str, int, Record]]:
+        """Every row, replaced ones too, with its file and line."""
+        for path, content in catalog.files.items():
+            if table_name(path) == self.name and only(path):
+                for line, row in read_table(self.record, decode(content), path):
+                    yield path, line, row
+
+    @overload
+    def __get__(self, catalog: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, catalog: "Catalog", owner: type) -> tuple[Record, ...]: ...
+    def __get__(self, catalog: "Catalog | None", owner: type) -> Any:
+        if catalog is None:
+            return self
+        rows = tuple({self.key(row): row for _, _, row in self.located(catalog)}.values())
+        vars(catalog)[self.name] = rows
+        return rows
+
+
+class Catalog:
+    """The shipped facts, extended or overridden by those in `folders`."""
+
+    aliases = Table(records.Alias, "alias", "gpu")
+    arch_entries = Table(records.ArchEntries, "torch")
+    builds = Table(Build, *_BUILD_KEY)
+    capabilities = Table(Architecture, "capability")
+    companions = Table(Companion, "package", *_BUILD_KEY)
+    compiler_limits = Table(records.CompilerLimit, "torch", "cuda")
+    drivers = Table(records.DriverBranch, "branch")
+    faults = Table(records.Fault, "id")
+    gpus = Table(records.Product, "name", "chip")
+    images = Table(records.Image, "image")
+    instances = Table(records.Instance, "name")
+    name_words = Table(records.NameWord, "word")
+    nvrtc = Table(records.Nvrtc, "cuda")
+    nvrtc_caps = Table(records.NvrtcCap, "torch", "nvrtc")
+    query_words = Table(records.QueryWord, "phrase", "field")
+    sources = Table(Source, "name")
+    toolkits = Table(Toolkit, "cuda")
+    triton = Table(records.Triton, "torch")
+    vgpus = Table(records.VirtualGpu, "stem")
+
+    def __init__(self, folders: Sequence[str] = ()) -> None:
+        self.files = _read_folder(SHIPPED)
+        self.site_files: list[str] = []
+        for folder in folders:
+            found = _read_folder(folder)
+            self.files |= found
+            self.site_files += found
+
+    @classmethod
+    def tables(cls) -> dict[str, Table[Any]]:
+        return {name: table for name, table in vars(cls).items() if isinstance(table, Table)}
+
+    def with_rows(self, **rows: Sequence[Any]) -> "Catalog":
+        """A catalog that has these rows too, by table, to try them out before they are written."""
+        other = Catalog()
+        other.files, other.site_files = self.files, self.site_files
+        for name, table in self.tables().items():
+            if name in rows or name in vars(self):
+                merged = {table.key(row): row for row in (*getattr(self, name), *rows.get(name, ()))}
+                vars(other)[name] = tuple(merged.values())
+        return other
+
+    @cached_property
+    def version(self) -> str:
+        """Changes whenever a fact does: `SHIPPED`, or `SHIPPED+site.DIGEST` where there is site data."""
+
+        def digest(site: bool) -> str:
+            contents = (text for path, text in self.files.items() if (path in self.site_files) == site)
+            return hashlib.sha256(b"".join(contents)).hexdigest()[:12]
+
+        return f"{digest(False)}+site.{digest(True)}" if self.site_files else digest(False)
+
+    @cached_property
+    def gpu_names(self) -> frozenset[str]:
+        return frozenset(row.name for row in self.gpus)
+
+    @cached_property
+    def architecture(self) -> dict[Capability, Architecture]:
+        """By capability, and by a capability's former name."""
+        former = {row.former_name: row for row in self.capabilities if row.former_name}
+        return former | {row.capability: row for row in self.capabilities}
+
+    @cached_property
+    def toolkit(self) -> dict[Version, Toolkit]:
+        return {row.cuda: row for row in sorted(self.toolkits, key=attrgetter("cuda"))}
+
+    @cached_property
+    def nvrtc_targets(self) -> dict[Version, tuple[Target, ...]]:
+        """What each NVRTC accepts: as measured, or else what its toolkit's nvcc does."""
+        accepted = {cuda: row.targets for cuda, row in self.toolkit.items()}
+        # Before 11.3 the x86 library lacks the Jetson targets, which says nothing of the one in JetPack.
+        jetsons = {row.capability for row in self.capabilities if row.jetson}
+        for row in self.nvrtc:
+            unmeasured = (target for target in accepted.get(row.cuda, ()) if target.capability in jetsons)
+            accepted[row.cuda] = tuple(sorted({*row.targets, *unmeasured}))
+        return accepted
+
+    @cached_property
+    def source(self) -> dict[str, Source]:
+        return {row.name: row for row in self.sources}
+
+    @cached_property
+    def branches(self) -> list[int]:
+        return sorted(row.branch for row in self.drivers)
+
+    def branch(self, driver: Driver) -> int:
+        """The highest known branch that is not above the driver's first number."""
+        place = bisect_right(self.branches, driver.numbers[0])
+        return self.branches[place - 1] if place else driver.numbers[0]
+
+    @cached_property
+    def releases(self) -> dict[Version, list[Build]]:
+        """The builds of each torch release, oldest release first."""
+        grouped: dict[Version, list[Build]] = {}
+        for build in self.builds:
+            grouped.setdefault(build.torch, []).append(build)
+        return {torch: grouped[torch] for torch in sorted(grouped)}
+
+    def behaviour(self, rows: Sequence[Release], torch: Version) -> Release | None:
+        """The row for this release, or the one that it inherits; none for a release beyond the facts."""
+        if torch.release[:2] > next(reversed(self.releases)).release[:2]:
+            return None
+        release = Version(torch.base_version) if torch.is_prerelease else torch
+        return max((row for row in rows if row.torch <= release), key=attrgetter("torch"), default=None)
+
+    def pythons(self, build: Build) -> tuple[Python, ...]:
+        """The Pythons that a build may exist for: where its own list is partial, those of its release."""
+        if build.all_pythons:
+            return build.pythons
+        return tuple(sorted({python for other in self.releases[build.torch] for python in other.pythons}))
+
+    @cached_property
+    def _companions(self) -> dict[tuple[object, ...], Companion]:
+        return {Catalog.companions.key(row): row for row in self.companions}
+
+    @cached_property
+    def companion_packages(self) -> frozenset[str]:
+        return frozenset(row.package for row in self.companions)
+
+    def companion(self, build: Build, package: str) -> Companion | None:
+        return self._companions.get((package, *Catalog.builds.key(build)))
+
+    def companion_pythons(self, companion: Companion) -> tuple[Python, ...]:
+        """Where the row has no list, that of the same release on PyPI; empty where that is unknown too."""
+        return companion.pythons or self._companion_pythons.get(
+            (companion.package, companion.version.public), ()
+        )
+
+    @cached_property
+    def _companion_pythons(self) -> dict[tuple[str, str], tuple[Python, ...]]:
+        found: dict[tuple[str, str], set[Python]] = {}
+        for row in self.companions:
+            if row.host == "pypi":
+                found.setdefault((row.package, row.version.public), set()).update(row.pythons)
+        return {key: tuple(sorted(pythons)) for key, pythons in found.items()}
+
+
+def _read_folder(folder: str) -> dict[str, bytes]:
+    files = {}
+    for name in sorted(os.listdir(folder), key=lambda name: name.split(".")[:-1]):
+        # Spreadsheets and macOS leave files such as `~$gpus.csv` and `._gpus.csv` beside the real one.
+        if name.lower().endswith(".csv") and not name.startswith((".", "~")):
+            with open(os.path.join(folder, name), "rb") as file:
+                files[file.name] = file.read()
+    return files
+
+
+@cache
+def shipped() -> Catalog:
+    return Catalog()

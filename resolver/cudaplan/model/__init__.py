@@ -1,0 +1,1 @@
+"""The types that every feature shares. They hold no rules and read no facts."""
