@@ -1,83 +1,11 @@
 """Diagnose: read a stack out of pastes and files, check it, and say which fault explains the errors.
 
-`readers` turn each `page` into `clues`; `assembly` makes a stack of them; the rules judge it; `cause` selects
-among their findings by the error lines, trying `readings` where the text is thin; `remedy` writes the fix,
+`readers` turn each `document` into `clues`; `assembly` makes a stack of them; the rules judge it; `cause` selects
+among their findings by the error lines, trying `guesses` where the text is thin; `remedy` writes the fix,
 `replan` a plan, and `report` the answer. The text is only ever searched.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-
-from cudaplan.catalog import shipped
-from cudaplan.diagnosis.assembly import assemble
-from cudaplan.diagnosis.clues import Clues
-from cudaplan.diagnosis.page import Page
-from cudaplan.diagnosis.readers.arch_list import read_arch_lists
-from cudaplan.diagnosis.readers.patterns import read_patterns
-from cudaplan.diagnosis.readers.pyproject import read_pyproject
-from cudaplan.diagnosis.report import write_up
-from cudaplan.diagnosis.result import MAX_DOCUMENTS, MAX_TEXT, Diagnosis, Document
-from cudaplan.errors import InputError
-from cudaplan.model.answer import Request
-from cudaplan.request.query import read_query
-from cudaplan.request.question import Question
-from cudaplan.resolution import Resolver
+from cudaplan.diagnosis.pipeline import diagnose, diagnose_facts
+from cudaplan.diagnosis.result import Diagnosis, Document
 
 __all__ = ["Diagnosis", "Document", "diagnose", "diagnose_facts"]
-
-
-def diagnose(
-    documents: str | Sequence[Document], request: Request | None = None, resolver: Resolver | None = None
-) -> Diagnosis:
-    """Explain a text, or several files. The fields of `request` add to the text, and win over it.
-
-    Raises InputError for an empty or oversized text and for a bad field; a text with no facts is an answer.
-    """
-    documents = [Document(text=documents)] if isinstance(documents, str) else documents
-    if len(documents) > MAX_DOCUMENTS:
-        raise InputError(f"There are over {MAX_DOCUMENTS} files.", field="files")
-    if sum(len(document.text) for document in documents) > MAX_TEXT:
-        raise InputError(
-            f"The text is over {MAX_TEXT // 2**20} MiB. Give the part around the error.", field="text"
-        )
-    if all(not document.text or document.text.isspace() for document in documents):
-        raise InputError("There is no text to diagnose.", field="text")
-    resolver = resolver or Resolver(shipped())
-    question, clues = _given(request or Request(), resolver)
-    for document in documents:
-        page = Page(document)
-        clues.pages.append(page)
-        read_patterns(page, clues)
-        read_arch_lists(page, clues)
-    for page in clues.pages:
-        if page.toml:
-            read_pyproject(page, clues, clues.value("os"))
-    return write_up(assemble(clues, question, resolver.catalog), question.understood, resolver)
-
-
-def diagnose_facts(facts: Iterable[Mapping[str, str]], request: Request, resolver: Resolver) -> Diagnosis:
-    """The same for facts that were measured and not read. They are named as the groups in clues.csv are."""
-    question, clues = _given(request, resolver)
-    for together in facts:
-        clues.add(together, "tool")
-    return write_up(assemble(clues, question, resolver.catalog), question.understood, resolver)
-
-
-def _given(request: Request, resolver: Resolver) -> tuple[Question, Clues]:
-    """The request, and as clues those of its fields that a question fills with defaults or keeps as ranges."""
-    question, clues = resolver.understand(request), Clues()
-    named = {name for name, value in vars(request).items() if value}
-    named.update(read_query(request.query, resolver.catalog) if request.query else ())
-    for name in named & {"os", "machine", "installer"}:
-        clues.add({name: getattr(question.understood, name)}, "given")
-    if question.torch:
-        pinned = str(question.torch).removeprefix("==").removesuffix(".*")
-        is_release = pinned.replace(".", "").isdecimal() and "." in pinned
-        clues.add({"torch": pinned} if is_release else {"range": str(question.torch)}, "given")
-    if question.stack.cpu_only:
-        clues.add({"cpu": "cpu"}, "given")
-    if question.cuda:
-        known = [cuda for cuda in resolver.catalog.toolkit if cuda in question.cuda]
-        if len(known) != 1:
-            raise InputError("To diagnose, `cuda` must be one known version, such as 11.8.", field="cuda")
-        clues.add({"cuda": str(known[0])}, "given")
-    return question, clues

@@ -135,7 +135,7 @@ def _same_release(one: str, other: str) -> bool:
 
 
 def _is_in_file(clue: Clue | None) -> bool:
-    return bool(clue and clue.place and clue.place.page.kind)
+    return bool(clue and clue.place and clue.place.document.kind)
 
 
 def _source(alike: list[Clue], clues: Clues) -> str | None:

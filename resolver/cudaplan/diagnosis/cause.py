@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cudaplan.catalog import Catalog
-from cudaplan.diagnosis import readings
+from cudaplan.diagnosis import guesses
 from cudaplan.diagnosis.assembly import Setup
 from cudaplan.diagnosis.clues import Symptom
 from cudaplan.diagnosis.readers.extensions import called_from_torch, mentioned, raised_in, raised_in_torch
@@ -27,7 +27,7 @@ class Explanation(NamedTuple):
     confirmed: bool
     """The error line proves it, or the rules found it in facts that the text states."""
     symptom: Symptom | None = None
-    reading: readings.Reading | None = None
+    guess: guesses.Guess | None = None
     """What it holds for, where the text can be read in several ways."""
 
     @property
@@ -104,17 +104,17 @@ class Reasoning:
         suspect = bool(
             error.in_extension
             and not called_from_torch(symptom.place)
-            and (clues.best("suspected") or mentioned(clues.pages))
+            and (clues.best("suspected") or mentioned(clues.documents))
         )
         # The error is a fact too: it rules out the builds that would not have raised it.
         builds = torch.likely if suspect else torch.possible
-        for reading in (
-            readings.of_builds(self.setup, builds)
+        for guess in (
+            guesses.of_builds(self.setup, builds)
             if error.weight == "fault"
-            else readings.likeliest(self.setup, error, self.catalog)
+            else guesses.likeliest(self.setup, error, self.catalog)
         ):
-            if finding := self._select(check(self._tried(reading.stack, symptom), self.catalog), symptom):
-                return Explanation(finding, False, symptom, reading)
+            if finding := self._select(check(self._tried(guess.stack, symptom), self.catalog), symptom):
+                return Explanation(finding, False, symptom, guess)
         if error.in_extension and error.weight == "fault":
             return self._by_elimination(symptom, suspect)
         if not error.otherwise:
@@ -150,7 +150,7 @@ class Reasoning:
             )
         if stack.gpus and (setup.torch.possible or stack.targets):
             return self._from_line(symptom, symptom.error.in_extension, "torch itself has code for it.")
-        unserved, cleared = readings.odds(setup, suspect, self.catalog)
+        unserved, cleared = guesses.odds(setup, suspect, self.catalog)
         if unserved:
             message = (
                 f"Many builds of torch have no code for {unserved.sm}, and this is probably one of them."

@@ -7,7 +7,7 @@ from cudaplan.diagnosis.result import Quote
 from cudaplan.diagnosis.tables import ErrorPattern, Rank
 
 if TYPE_CHECKING:
-    from cudaplan.diagnosis.page import Page
+    from cudaplan.diagnosis.document import CleanDocument
 
 TRUST = {rank: place for place, rank in enumerate(get_args(Rank))}
 # A log that names thousands of different versions is no description of one machine.
@@ -15,12 +15,12 @@ _MOST_OF_A_KIND = 200
 
 
 class Place(NamedTuple):
-    page: "Page"
+    document: "CleanDocument"
     start: int
     end: int
 
     def quote(self, shows: str) -> Quote:
-        return self.page.quote(self.start, self.end, shows)
+        return self.document.quote(self.start, self.end, shows)
 
 
 class Clue(NamedTuple):
@@ -42,7 +42,7 @@ class Symptom(NamedTuple):
 
 class Clues:
     def __init__(self) -> None:
-        self.pages: list[Page] = []
+        self.documents: list[CleanDocument] = []
         self.symptoms: list[Symptom] = []
         self._by_fact: dict[str, dict[object, Clue]] = {}
 
@@ -69,4 +69,4 @@ class Clues:
         return clue.facts[fact] if clue else None
 
     def order(self, place: Place | None) -> tuple[int, int]:
-        return (self.pages.index(place.page), place.start) if place else (0, 0)
+        return (self.documents.index(place.document), place.start) if place else (0, 0)

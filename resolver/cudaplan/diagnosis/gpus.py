@@ -34,8 +34,7 @@ def find_gpus(clues: Clues, given: tuple[Gpu, ...], catalog: Catalog) -> Gpus:
             if gpu := _gpu_of(clue, catalog):
                 mentions.append((gpu, clue))
         except AmbiguousGpuError as error:
-            fits = tuple(map(Capability.parse, re.findall(r" is (\d\d?\.\d)", str(error))))
-            unclear[" ".join(clue.facts["gpu"].split()[:5])] = fits
+            unclear[" ".join(clue.facts["gpu"].split()[:5])] = error.capabilities
     if not (mentions or unclear or given) and (name := clues.value("generation")):
         unclear[name.title()] = tuple(
             known

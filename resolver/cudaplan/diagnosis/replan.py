@@ -1,4 +1,4 @@
-"""A plan for the same machine that changes as little as it can: torch's release goes last but for the host."""
+"""A plan for the same machine. It changes torch's version only if nothing else helps, and the driver last."""
 
 from collections.abc import Iterator
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 from cudaplan.catalog import Catalog
 from cudaplan.diagnosis.assembly import Setup
 from cudaplan.diagnosis.cause import DEPENDS, THE_LINE, Explanation, Reasoning
-from cudaplan.diagnosis.remedy import Case, smallest
+from cudaplan.diagnosis.remedy.case import Case
+from cudaplan.diagnosis.remedy.choose import smallest
 from cudaplan.diagnosis.replan import replan
 from cudaplan.diagnosis.result import BuiltExtension, Diagnosis, Missing, Quote, Remedy, StackSeen, Verdict
 from cudaplan.diagnosis.tables import Question, rows
@@ -48,9 +49,9 @@ def write_up(setup: Setup, given: Request, resolver: Resolver) -> Diagnosis:
     explanations = reasoning.explanations()
     cause = explanations[0] if explanations else None
     stack, stacks = setup.stack, setup.stacks
-    if cause and cause.reading:
-        stack, stacks = cause.reading.stack, [cause.reading.stack]
-        setup = setup._replace(assumed=setup.assumed | cause.reading.assumed)
+    if cause and cause.guess:
+        stack, stacks = cause.guess.stack, [cause.guess.stack]
+        setup = setup._replace(assumed=setup.assumed | cause.guess.assumed)
     if cause:
         stack = stack._replace(needs=stack.needs | {cause.finding.affects[0]})
     findings = _findings(explanations, reasoning, stack)
@@ -169,13 +170,13 @@ def _findings(explanations: list[Explanation], reasoning: Reasoning, stack: Stac
 
 
 def _is_beside_the_point(finding: Finding, setup: Setup) -> bool:
-    """A trap that is not known to have sprung matters only in a file that has yet to be installed, unpinned."""
+    """Warn about a missing pin, such as `numpy<2`, only for a file that is not installed yet."""
     if finding.code == "arch_list_ignored":
         return any(symptom.entry is not None for symptom in setup.clues.symptoms)
     if finding.code != "known_fault" or finding.severity == "error":
         return False
     is_pinned = any(f" {name}<" in (finding.fix or "") for name in setup.torch.stated.packages)
-    return is_pinned or not any(page.kind for page in setup.clues.pages)
+    return is_pinned or not any(document.kind for document in setup.clues.documents)
 
 
 def _evidence(setup: Setup, explanations: list[Explanation], rests_on: tuple[str, ...]) -> tuple[Quote, ...]:

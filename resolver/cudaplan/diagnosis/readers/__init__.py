@@ -1,1 +1,1 @@
-"""The readers. Each takes a page and adds clues; none relies on the page having kept its line breaks."""
+"""The readers. Each takes a document and adds clues; none relies on the document having kept its line breaks."""

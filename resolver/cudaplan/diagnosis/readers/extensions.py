@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from cudaplan.diagnosis.clues import Place
-from cudaplan.diagnosis.page import Page
+from cudaplan.diagnosis.document import CleanDocument
 from cudaplan.diagnosis.tables import KnownExtension, rows
 
 _FRAME = re.compile(r'file "([^"\n]{1,300})", line \d+[^\n]{0,100}\n?[^\n]{0,200}?(?=\n|file "|\Z)')
@@ -33,14 +33,14 @@ def known(name: str) -> KnownExtension | None:
     return _spelled()[match[0]] if match else None
 
 
-def mentioned(pages: list[Page]) -> KnownExtension | None:
+def mentioned(documents: list[CleanDocument]) -> KnownExtension | None:
     """The extension that is named most often. A row in a list of packages, or an environment's name, is no sign."""
     counts: dict[KnownExtension, int] = {}
-    for page in pages:
-        for match in page.search(_pattern(), page.near(_spelled())):
-            is_listed = _LISTED.match(page.lower, match.end(), match.end() + 40)
+    for document in documents:
+        for match in document.search(_pattern(), document.near(_spelled())):
+            is_listed = _LISTED.match(document.lower, match.end(), match.end() + 40)
             if not is_listed and not _ENVIRONMENT.search(
-                page.lower, max(match.start() - 30, 0), match.start()
+                document.lower, max(match.start() - 30, 0), match.start()
             ):
                 row = _spelled()[match[0]]
                 counts[row] = counts.get(row, 0) + 1
@@ -54,19 +54,19 @@ def raised_in_torch(place: Place) -> bool:
 
 def called_from_torch(place: Place) -> bool:
     """Whether the traceback ends in one of torch's own operations."""
-    frames = list(_FRAME.finditer(place.page.lower, max(place.start - 700, 0), place.start))
+    frames = list(_FRAME.finditer(place.document.lower, max(place.start - 700, 0), place.start))
     path = frames[-1][1] if frames else ""
     return bool(re.search(r"packages[/\\]+torch[/\\]", path)) and not _TORCH_PASSES_ON.search(path)
 
 
 def _line(place: Place) -> str:
-    text, start = place.page.lower, max(place.start - 150, 0)
+    text, start = place.document.lower, max(place.start - 150, 0)
     return text[max(text.rfind("\n", start, place.start), start) : place.end + 300].strip().partition("\n")[0]
 
 
 def raised_in(place: Place) -> str | None:
     """The extension that raised the error here: its name, or empty for an unnamed one. None for no sign of one."""
-    text = place.page.lower
+    text = place.document.lower
     start = max(place.start - 700, 0)
     frames = list(_FRAME.finditer(text, start, place.start))
     frame = text[frames[-1].start() : place.start] if frames else ""

@@ -7,21 +7,21 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 
 from cudaplan.diagnosis.clues import Clues, Place
-from cudaplan.diagnosis.page import Page
+from cudaplan.diagnosis.document import CleanDocument
 
 
-def read_pyproject(page: Page, clues: Clues, os: str | None) -> None:
+def read_pyproject(document: CleanDocument, clues: Clues, os: str | None) -> None:
     """Its clues outrank those of the patterns, which know nothing of markers or of an unused index."""
     platform = {
         "sys_platform": "win32" if os == "windows" else "linux",
         "platform_system": "Windows" if os == "windows" else "Linux",
     }
-    wanted = next(_wanted(page.toml, platform), None)
+    wanted = next(_wanted(document.toml, platform), None)
     if wanted is None:
         return
-    named = re.search(r"""["']torch(?![\w-])|^torch\b""", page.lower, re.MULTILINE)
-    place = Place(page, *(named.span() if named else (0, 0)))
-    facts = {"source": "pypi", "installs": "yes", "index": _index(page.toml, platform)}
+    named = re.search(r"""["']torch(?![\w-])|^torch\b""", document.lower, re.MULTILINE)
+    place = Place(document, *(named.span() if named else (0, 0)))
+    facts = {"source": "pypi", "installs": "yes", "index": _index(document.toml, platform)}
     if exact := re.fullmatch(r"={2,3}(\d\.\d\d?(?:\.\d\d?)?)(?:\.\*)?(?:\+(cpu|cu\d+))?", wanted):
         facts["torch"] = exact[1]
         facts |= {"cpu" if exact[2] == "cpu" else "cuda": exact[2]} if exact[2] else {}

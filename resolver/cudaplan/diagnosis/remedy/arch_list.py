@@ -93,8 +93,8 @@ def _cautions(case: Case) -> Iterator[str]:
 def _extension(case: Case) -> KnownExtension | None:
     symptom = case.cause.symptom
     named = extensions.raised_in(symptom.place) if symptom else None
-    named = named or case.finding.message.partition(" has no code")[0]
-    return extensions.known(named) or extensions.mentioned(case.setup.clues.pages)
+    named = named or next((extension.name for extension in case.stack.extensions), "")
+    return extensions.known(named) or extensions.mentioned(case.setup.clues.documents)
 
 
 def _refused(case: Case) -> str:

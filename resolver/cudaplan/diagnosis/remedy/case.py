@@ -35,7 +35,7 @@ class Case(NamedTuple):
         """That of the file in which the first of these facts stands, or else the user's shell."""
         clues = self.setup.clues
         for clue in filter(None, map(clues.best, facts)):
-            kind = clue.place.page.kind if clue.place else ""
+            kind = clue.place.document.kind if clue.place else ""
             if "." in kind or kind == "Dockerfile":
                 return kind
         in_dockerfile = clues.best("syntax", lambda clue: clue.facts["syntax"] == "Dockerfile")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cudaplan.catalog import Catalog
 from cudaplan.errors import InputError, shown
-from cudaplan.model.hardware import Gpu
+from cudaplan.model.hardware import Capability, Gpu
 
 _TOKEN = re.compile(r"\d+(?=ti\b)|[^\W_]+")
 _MEMORY = re.compile(r"\d{1,3}gi?b?")
@@ -17,6 +17,8 @@ _PROFESSIONAL = frozenset(("tesla", "quadro"))
 
 class AmbiguousGpuError(InputError):
     """The name fits GPUs of more than one compute capability."""
+
+    capabilities: tuple[Capability, ...] = ()
 
 
 class _Entry(NamedTuple):
@@ -37,12 +39,14 @@ def one_gpu(text: str, found: list[Gpu]) -> Gpu | None:
         names = [gpu.name for _, gpu in sorted(examples.items())]
         if len({name.removeprefix("NVIDIA ") for name in names}) < len(names):
             names = [capability.sm for capability in sorted(examples)]
-        raise AmbiguousGpuError(
+        error = AmbiguousGpuError(
             f"{shown(text)} fits more than one compute capability: {fits}. "
             "Give the full name, the capability or the PCI id.",
             field="gpus",
             candidates=names,
         )
+        error.capabilities = tuple(sorted(examples))
+        raise error
     if len(found) == 1:
         return found[0]
     shared = set.intersection(*(set(_TOKEN.findall(gpu.name.lower())) for gpu in found)) | {"nvidia", "tesla"}

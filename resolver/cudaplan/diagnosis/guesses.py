@@ -1,4 +1,4 @@
-"""What a thin text may mean. An error picks among these readings; none of them raises an alarm by itself."""
+"""What a thin text may mean. An error picks among these guesses; none of them raises an alarm by itself."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -20,36 +20,36 @@ _OFTEN = 0.25
 _MOSTLY = 0.5
 
 
-class Reading(NamedTuple):
+class Guess(NamedTuple):
     stack: Stack
     assumed: dict[str, str]
 
 
-def of_builds(setup: Setup, builds: tuple[Build, ...]) -> Iterator[Reading]:
+def of_builds(setup: Setup, builds: tuple[Build, ...]) -> Iterator[Guess]:
     for stack in setup.torch.stacks(builds):
-        yield Reading(stack, {"cuda": "Of the builds that the text may mean, this one gives the error."})
+        yield Guess(stack, {"cuda": "Of the builds that the text may mean, this one gives the error."})
 
 
-def likeliest(setup: Setup, error: ErrorPattern, catalog: Catalog) -> Iterator[Reading]:
+def likeliest(setup: Setup, error: ErrorPattern, catalog: Catalog) -> Iterator[Guess]:
     """The usual ways to fill the gaps, for a trouble that may have other causes too."""
     torch, stack = setup.torch, setup.stack
     bare = setup.some_cuda if "bare" in error.readings else None
     if error.way == "extensions":
         if bare and not stack.nvcc:
-            yield Reading(stack._replace(nvcc=bare), {"nvcc": whose(bare, "the toolkit")})
+            yield Guess(stack._replace(nvcc=bare), {"nvcc": whose(bare, "the toolkit")})
         return
     if "default" in error.readings and _conda_falls_back(setup, catalog):
         why = f"conda has no torch {stack.torch} for CUDA {stack.cuda}, and then takes the CPU-only build."
-        yield Reading(stack._replace(cuda=None, cpu_only=True), {"cpu_only": why})
+        yield Guess(stack._replace(cuda=None, cpu_only=True), {"cpu_only": why})
     if stack.cuda or stack.cpu_only or stack.targets or setup.is_foreign:
         return
     if "default" in error.readings and torch.from_pypi and _pypi_lacks_cuda(setup, catalog):
-        yield Reading(torch.stated._replace(cpu_only=True), {"cpu_only": NO_CUDA_ON_PYPI})
+        yield Guess(torch.stated._replace(cpu_only=True), {"cpu_only": NO_CUDA_ON_PYPI})
     if "default" in error.readings and not torch.conda:
         for usual in torch.stacks(build for build in torch.likely if build.source == "pypi"):
-            yield Reading(usual, {"cuda": "The text names no build, so it is taken to be PyPI's."})
+            yield Guess(usual, {"cuda": "The text names no build, so it is taken to be PyPI's."})
     if bare and not torch.possible:
-        yield Reading(stack._replace(cuda=bare), {"cuda": whose(bare, "torch")})
+        yield Guess(stack._replace(cuda=bare), {"cuda": whose(bare, "torch")})
 
 
 def _conda_falls_back(setup: Setup, catalog: Catalog) -> bool:

@@ -44,7 +44,7 @@ _WIDE_SPACES = re.compile("[\u00a0\u2000-\u200a\u202f\u3000]")
 _MARKUP = re.compile(r"`|\*\*")
 
 
-class Page:
+class CleanDocument:
     """`text` is as it was written; `plain` has ASCII punctuation and no markup; `lower` is that in lower case.
 
     All three are of one length, so a place in one is the same place in the others.
