@@ -12,10 +12,10 @@ from cudaplan.errors import OutsideError
 from cudaplan_service.processes import Log, Runner
 from cudaplan_service.settings import load_settings
 from cudaplan_service.solve.conda import Conda, CondaPackage
-from cudaplan_service.solve.faults import UnsolvableError
+from cudaplan_service.solve.errors import UnsolvableError
 from cudaplan_service.solve.locking import lock
 from cudaplan_service.solve.solution import check_conda_torch
-from cudaplan_service.solve.workshop import Workshop
+from cudaplan_service.solve.workspace import Workspace
 from tests.support.wheel_site import real_settings, request, wheel
 
 CONDA = {
@@ -96,7 +96,7 @@ def test_a_pypi_plan_locks_with_hashes(real):
 def conda_program(real, tmp_path_factory):
     """Fetched from conda-forge before `site` closes the network off."""
     runner = Runner(Log(), 600, os.environ)
-    return Conda(Workshop(settings=real, scratch=tmp_path_factory.mktemp("conda"), runner=runner)).program
+    return Conda(Workspace(settings=real, scratch=tmp_path_factory.mktemp("conda"), runner=runner)).program
 
 
 @pytest.fixture

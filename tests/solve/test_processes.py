@@ -10,7 +10,7 @@ import pytest
 
 from cudaplan.errors import OutsideError
 from cudaplan_service.processes import CancelledError, Log, Runner, TimeLimitError, scrubbed, without_logins
-from cudaplan_service.solve.workshop import scratch_folder
+from cudaplan_service.solve.workspace import scratch_folder
 
 # A child in the group, and one that leaves it.
 FAMILY = "sleep 300 & echo $!; setsid sleep 300 & echo $!; echo $$; wait"
@@ -56,7 +56,7 @@ def test_a_killed_caller_takes_its_commands_with_it_and_its_folder_is_swept(tmp_
     program = """
 import os, pathlib, sys
 from cudaplan_service.processes import Log, Runner
-from cudaplan_service.solve.workshop import scratch_folder
+from cudaplan_service.solve.workspace import scratch_folder
 with scratch_folder(pathlib.Path(sys.argv[1])) as folder:
     log = Log(listener=lambda line: print(line, folder, flush=True))
     Runner(log, 300, os.environ).run(["sh", "-c", "sleep 300 & echo $!; wait"], cwd=folder)

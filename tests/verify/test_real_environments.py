@@ -14,7 +14,7 @@ import cudaplan
 from cudaplan.model.answer import Request
 from cudaplan_service.processes import Log, Runner
 from cudaplan_service.solve.conda import Conda
-from cudaplan_service.solve.workshop import Workshop
+from cudaplan_service.solve.workspace import Workspace
 from cudaplan_service.verify import environment
 from cudaplan_service.verify.options import Options
 from cudaplan_service.verify.outcome import StageFailedError
@@ -43,10 +43,10 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="class")
 def conda(settings, folder):
     """Run the real conda. Even the name `defaults` leads only to conda-forge."""
-    shop = Workshop(settings=settings, scratch=folder, runner=Runner(Log(), 3600, os.environ))
-    program = Conda(shop).program
+    workspace = Workspace(settings=settings, scratch=folder, runner=Runner(Log(), 3600, os.environ))
+    program = Conda(workspace).program
     variables = dict.fromkeys(("CONDA_CHANNELS", "CONDA_DEFAULT_CHANNELS"), "conda-forge")
-    variables |= {"CONDA_PKGS_DIRS": str(shop.cache / "conda-packages"), "CONDA_REGISTER_ENVS": "false"}
+    variables |= {"CONDA_PKGS_DIRS": str(workspace.cache / "conda-packages"), "CONDA_REGISTER_ENVS": "false"}
     variables |= {"CONDA_NUMBER_CHANNEL_NOTICES": "0", "PIP_NO_CACHE_DIR": "1"}
 
     def run(*words):

@@ -280,7 +280,7 @@ def test_a_header_that_this_machine_lacks_is_no_fault_of_the_plan(
     def probe(trial, name, **arguments):
         if name != "build":
             return real(trial, name, **arguments)
-        trial.shop.runner.log.write(said)
+        trial.workspace.runner.log.write(said)
         raise StageFailedError("RuntimeError: Error compiling objects for extension")
 
     monkeypatch.setattr(Trial, "probe", probe)

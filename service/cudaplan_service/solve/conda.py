@@ -13,9 +13,9 @@ from typing import Any
 
 from cudaplan.errors import OutsideError
 from cudaplan_service.processes import Finished, without_credentials
-from cudaplan_service.solve.faults import UnsolvableError, last_words
+from cudaplan_service.solve.errors import UnsolvableError, last_lines
 from cudaplan_service.solve.result import TargetMachine
-from cudaplan_service.solve.workshop import Workshop
+from cudaplan_service.solve.workspace import Workspace
 
 # An older conda may not read SHA-256 in an explicit file.
 OLDEST = (24, 11)
@@ -50,13 +50,15 @@ def explicit_file(packages: Sequence[CondaPackage], target: TargetMachine) -> st
 class Conda:
     """The user's conda, with its channel settings, proxies and certificates; or else cudaplan's own."""
 
-    def __init__(self, shop: Workshop) -> None:
-        self.shop = shop
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
 
     def _environ(self, **variables: str) -> dict[str, str]:
         dropped = ("CONDA_OVERRIDE_", "CONDA_SUBDIR", "CONDA_DRY_RUN", "PYTHONPATH", "PYTHONHOME")
         kept = {
-            name: value for name, value in self.shop.runner.environ.items() if not name.startswith(dropped)
+            name: value
+            for name, value in self.workspace.runner.environ.items()
+            if not name.startswith(dropped)
         }
         quiet = {
             "CONDA_NUMBER_CHANNEL_NOTICES": "0",
@@ -69,8 +71,8 @@ class Conda:
         return kept | quiet | variables
 
     def _json(self, command: Sequence[str | Path], env: dict[str, str]) -> tuple[dict[str, Any], Finished]:
-        path = self.shop.scratch / "conda.json"
-        finished = self.shop.download([*command, "--json"], env, stdout=path)
+        path = self.workspace.scratch / "conda.json"
+        finished = self.workspace.run_with_logins([*command, "--json"], env, stdout=path)
         text = path.read_text(encoding="utf-8", errors="replace")
         path.unlink()
         # Plugins and activation hooks may print before conda does.
@@ -81,8 +83,8 @@ class Conda:
     @cached_property
     def _found(self) -> tuple[str, list[str]]:
         """The program, and the package caches that it already has."""
-        environ = self.shop.runner.environ
-        chosen = self.shop.settings.verify.conda
+        environ = self.workspace.runner.environ
+        chosen = self.workspace.settings.verify.conda
         why = "There is no conda here"
         if program := chosen or environ.get("CONDA_EXE") or shutil.which("conda", path=environ.get("PATH")):
             info: dict[str, Any] = {}
@@ -94,7 +96,7 @@ class Conda:
             why = f"{program} is not conda {OLDEST[0]}.{OLDEST[1]} or newer with conda-libmamba-solver"
             if chosen:
                 raise OutsideError(f"{why}, and the setting verify.conda names it.")
-        prefix = self.shop.tool("conda", ("conda", "conda-libmamba-solver"), why)
+        prefix = self.workspace.tool("conda", ("conda", "conda-libmamba-solver"), why)
         return str(prefix / ("Scripts/conda.exe" if os.name == "nt" else "bin/conda")), []
 
     @property
@@ -105,10 +107,10 @@ class Conda:
         self, specs: Sequence[str], channels: Sequence[str], target: TargetMachine
     ) -> list[CondaPackage]:
         """The packages, in the order in which they are installed."""
-        alias = self.shop.runner.environ.get("CONDA_CHANNEL_ALIAS", "")
-        question = ("conda", specs, channels, target, without_credentials(alias))
-        solution = self.shop.remembered(
-            question, lambda: list(map(vars, self._solve(specs, channels, target)))
+        alias = self.workspace.runner.environ.get("CONDA_CHANNEL_ALIAS", "")
+        inputs = ("conda", specs, channels, target, without_credentials(alias))
+        solution = self.workspace.cached(
+            inputs, lambda: list(map(vars, self._solve(specs, channels, target)))
         )
         return [CondaPackage(**package) for package in solution]
 
@@ -125,7 +127,7 @@ class Conda:
             # The baseline: the host's own processor may have instructions that the target's lacks.
             CONDA_OVERRIDE_ARCHSPEC=target.machine,
             # conda gives addresses only for what it would download, so this cache must never hold a package.
-            CONDA_PKGS_DIRS=str(self.shop.cache / "conda-listings"),
+            CONDA_PKGS_DIRS=str(self.workspace.cache / "conda-listings"),
             **system,
         )
         command = [
@@ -136,16 +138,20 @@ class Conda:
             "libmamba",
             *self._where("unmade", channels),
         ]
-        self.shop.runner.log.write(f"Solving with conda-libmamba-solver for {subdir}: {' '.join(specs)}")
-        with self.shop.runner.holding(self.shop.cache / "conda-listings.lock", "conda's channel listings"):
+        self.workspace.runner.log.write(f"Solving with conda-libmamba-solver for {subdir}: {' '.join(specs)}")
+        with self.workspace.runner.holding(
+            self.workspace.cache / "conda-listings.lock", "conda's channel listings"
+        ):
             answer, finished = self._json([*command, *specs], env)
         if finished.status or "actions" not in answer:
-            words = self.shop.runner.log.clean(answer.get("message") or answer.get("error") or "").strip()
-            self.shop.runner.log.write(words)
+            words = self.workspace.runner.log.clean(
+                answer.get("message") or answer.get("error") or ""
+            ).strip()
+            self.workspace.runner.log.write(words)
             if _NO_SOLUTION.search(answer.get("exception_name", "")):
                 raise UnsolvableError(words[:8000].partition("\n\nTo search for alternate")[0])
             raise OutsideError(
-                f"conda could not solve: {words.partition(chr(10))[0] or last_words(finished.output)}"
+                f"conda could not solve: {words.partition(chr(10))[0] or last_lines(finished.output)}"
             )
         records = {record["name"]: record for record in answer["actions"].get("FETCH", ())}
         for linked in answer["actions"]["LINK"]:
@@ -167,7 +173,7 @@ class Conda:
         named = [word for channel in channels for word in ("--channel", channel)]
         return [
             "--prefix",
-            str(self.shop.scratch / prefix),
+            str(self.workspace.scratch / prefix),
             "--no-default-packages",
             "--override-channels",
             *named,
@@ -179,17 +185,19 @@ class Conda:
 
     @property
     def _packages(self) -> Path:
-        return self.shop.cache / "conda-packages"
+        return self.workspace.cache / "conda-packages"
 
     def install(self, explicit: Path, prefix: Path, channels: Sequence[str]) -> Finished:
         # New packages go to cudaplan's cache, so that an install that is cut short cannot damage the user's.
         env = self._environ(CONDA_PKGS_DIRS=",".join([str(self._packages), *self._found[1]]))
         command = [self.program, "create", "--yes", "--quiet", *self._where(prefix, channels)]
-        with self.shop.runner.holding(self.shop.cache / "conda-packages.lock", "conda's package cache"):
+        with self.workspace.runner.holding(
+            self.workspace.cache / "conda-packages.lock", "conda's package cache"
+        ):
             self._packages.mkdir(exist_ok=True)
             (self._packages / "urls.txt").touch()
             # conda writes this record last, and would take a half-unpacked package without it for a whole one.
             for folder in self._packages.glob("*-*-*/"):
                 if not (folder / "info" / "repodata_record.json").exists():
                     shutil.rmtree(folder, ignore_errors=True)
-            return self.shop.download([*command, "--file", explicit], env)
+            return self.workspace.run_with_logins([*command, "--file", explicit], env)

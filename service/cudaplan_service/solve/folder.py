@@ -1,14 +1,10 @@
-"""Write a lock's files into a folder, and tell a person about them."""
+"""Write a lock's files into a folder."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
-import click
-
 from cudaplan.errors import InputError, OutsideError, shown
-from cudaplan_service.cli.output import finding_lines, heading
-from cudaplan_service.solve.result import FILE_NAMES, HEADER, Lock, describe
+from cudaplan_service.solve.result import FILE_NAMES, HEADER, Lock
 
 
 def check_folder(folder: Path) -> None:
@@ -48,40 +44,3 @@ def _replace_files(lock: Lock, folder: Path) -> None:
     finally:
         for name in lock.files:
             (folder / f".{name}.new").unlink(missing_ok=True)
-
-
-def lock_lines(lock: Lock, folder: Path | None) -> Iterator[str]:
-    if lock.locked and lock.plan and (target := lock.target):
-        yield click.style(
-            f"Locked {len(lock.packages)} packages, with {describe(lock.plan)}", fg="green", bold=True
-        )
-        glibc = f" · glibc {target.glibc}" if target.glibc else ""
-        yield f"\n  for {target.os} {target.machine}{glibc} · a driver for CUDA {target.cuda} · lock {lock.digest}"
-        yield heading(f"To install, in {folder}")
-        yield from (f"  {command}" for command in lock.commands)
-        if lock.plan.prerequisites:
-            yield heading("Needs")
-            yield from (
-                f"  {need.name} {need.specifier}".rstrip() + f": {need.how}"
-                for need in lock.plan.prerequisites
-            )
-    else:
-        why = {
-            "conflict": "the further packages do not fit the plan",
-            "unavailable": "no planned build can be had",
-        }
-        yield click.style(
-            f"Nothing was locked: {why.get(lock.status, 'there is no plan')}", fg="red", bold=True
-        )
-        if lock.status != "unavailable":
-            yield ""
-            yield from (f"  {line}" for line in (lock.explanation or "").splitlines())
-    for passed in lock.passed_over:
-        yield heading(f"{passed.build} was planned, but cannot be had")
-        yield from (f"  {line}" for line in passed.reason.splitlines())
-    if findings := [item for item in lock.findings if item.severity != "note" and item.subject == "this"]:
-        yield heading("Findings")
-        yield from finding_lines(findings)
-    if lock.notes:
-        yield heading("Notes")
-        yield from (f"  {note}" for note in lock.notes)

@@ -13,11 +13,11 @@ from cudaplan.resolution import Resolver
 from cudaplan.resolution.commands import package_name
 from cudaplan_service.processes import Log, Runner, scrubbed
 from cudaplan_service.settings import Settings
-from cudaplan_service.solve.faults import UnsolvableError
+from cudaplan_service.solve.errors import UnsolvableError
 from cudaplan_service.solve.result import Lock, PassedOver, describe, digest_of
 from cudaplan_service.solve.solution import build_of, commands_for, solve_plan
 from cudaplan_service.solve.target import target_of
-from cudaplan_service.solve.workshop import Workshop, cache_folder, scratch_folder
+from cudaplan_service.solve.workspace import Workspace, cache_folder, scratch_folder
 
 _MOST_PLANS = 5
 
@@ -44,17 +44,17 @@ def lock(
     runner = Runner(log, settings.verify.solve_seconds, scrubbed(os.environ, secrets), cancel)
     try:
         with scratch_folder(cache_folder(settings) / "work") as scratch:
-            shop = Workshop(
+            workspace = Workspace(
                 settings=settings, scratch=scratch, runner=runner, allow_sdists=allow_sdists, refresh=refresh
             )
-            return lock_answer(answer, shop)
+            return lock_answer(answer, workspace)
     except OSError as error:
         raise OutsideError(f"Cannot work in {cache_folder(settings)}: {error}") from error
 
 
-def lock_answer(answer: Answer, shop: Workshop) -> Lock:
+def lock_answer(answer: Answer, workspace: Workspace) -> Lock:
     """Lock the answer's plan or, where its build cannot be had, the next that the request accepts."""
-    resolver, request = shop.settings.resolver, answer.request
+    resolver, request = workspace.settings.resolver, answer.request
     result = Lock(status="no_plan", request=request, plan=answer.plan, findings=answer.findings)
     if not answer.accepted:
         return replace(result, explanation=_why_no_plan(answer))
@@ -63,14 +63,14 @@ def lock_answer(answer: Answer, shop: Workshop) -> Lock:
         target = target_of(plan, request, resolver.catalog)
         result = replace(result, plan=plan, target=target, findings=answer.findings)
         try:
-            files, packages = solve_plan(plan, target, shop, resolver.catalog)
+            files, packages = solve_plan(plan, target, workspace, resolver.catalog)
         except UnsolvableError as error:
-            reason = _why_unavailable(plan, request, resolver, shop, str(error))
+            reason = _why_unavailable(plan, request, resolver, workspace, str(error))
             if reason is None:
                 result = replace(result, status="conflict", explanation=str(error))
                 break
             passed_over.append(PassedOver(plan=plan.id, build=describe(plan), reason=reason))
-            shop.runner.log.write(f"{describe(plan)} cannot be had; looking for the next plan")
+            workspace.runner.log.write(f"{describe(plan)} cannot be had; looking for the next plan")
             result = replace(result, status="unavailable", explanation=passed_over[0].reason)
             resolver = Resolver(_without(plan, resolver.catalog), resolver.mirrors, resolver.sources)
             answer = resolver.resolve(request)
@@ -79,7 +79,7 @@ def lock_answer(answer: Answer, shop: Workshop) -> Lock:
         result = replace(result, status="locked", explanation=None, commands=commands, packages=packages)
         result = replace(result, files=files, digest=digest_of(files))
         break
-    return replace(result, passed_over=tuple(passed_over), notes=tuple(shop.notes))
+    return replace(result, passed_over=tuple(passed_over), notes=tuple(workspace.notes))
 
 
 def _why_no_plan(answer: Answer) -> str:
@@ -90,7 +90,7 @@ def _why_no_plan(answer: Answer) -> str:
 
 
 def _why_unavailable(
-    plan: Plan, request: Request, resolver: Resolver, shop: Workshop, words: str
+    plan: Plan, request: Request, resolver: Resolver, workspace: Workspace, words: str
 ) -> str | None:
     """The solver's words on the plan by itself; none if that solves, so that the further packages are to blame."""
     catalog = resolver.catalog
@@ -102,10 +102,10 @@ def _why_unavailable(
     bare = replace(request, packages=companions, extension_packages=(), python=plan.python)
     bare = replace(bare, torch=plan.torch, cuda=plan.cuda, sources=(plan.source,))
     alone = resolver.resolve(bare).plan
-    shop.runner.log.write("Solving again without the further packages, to see where the fault lies")
+    workspace.runner.log.write("Solving again without the further packages, to see where the fault lies")
     try:
         if alone:
-            solve_plan(alone, target_of(alone, request, catalog), shop, catalog)
+            solve_plan(alone, target_of(alone, request, catalog), workspace, catalog)
     except UnsolvableError as error:
         return str(error)
     return None

@@ -13,7 +13,7 @@ from cudaplan.errors import OutsideError
 from cudaplan.model.answer import Plan
 from cudaplan.resolution.commands import ENVIRONMENT_NAME, Shell, package_name, set_variable
 from cudaplan_service.solve.conda import Conda, CondaPackage, explicit_file
-from cudaplan_service.solve.faults import UnsolvableError
+from cudaplan_service.solve.errors import UnsolvableError
 from cudaplan_service.solve.result import (
     CONDA_FILE,
     EXTENSIONS_FILE,
@@ -24,8 +24,8 @@ from cudaplan_service.solve.result import (
     Package,
     TargetMachine,
 )
-from cudaplan_service.solve.wheels import PipPackage, Uv, hashed_file, index_lines
-from cudaplan_service.solve.workshop import Workshop
+from cudaplan_service.solve.uv import PipPackage, Uv, hashed_file, index_lines
+from cudaplan_service.solve.workspace import Workspace
 
 
 class Solution(NamedTuple):
@@ -39,13 +39,13 @@ def build_of(plan: Plan, catalog: Catalog) -> Build:
     return next(build for build in builds if (build.cuda, build.source, build.os, build.machine) == place)
 
 
-def solve_plan(plan: Plan, target: TargetMachine, shop: Workshop, catalog: Catalog) -> Solution:
+def solve_plan(plan: Plan, target: TargetMachine, workspace: Workspace, catalog: Catalog) -> Solution:
     torch_from_conda = catalog.source[plan.source].kind == "conda"
     files: dict[str, str] = {}
     from_conda: list[CondaPackage] = []
     from_pip: list[PipPackage] = []
     if plan.conda.specs:
-        from_conda = Conda(shop).solve(plan.conda.specs, plan.conda.channels, target)
+        from_conda = Conda(workspace).solve(plan.conda.specs, plan.conda.channels, target)
         if torch_from_conda:
             check_conda_torch(plan, from_conda)
         files[CONDA_FILE] = explicit_file(from_conda, target)
@@ -57,13 +57,13 @@ def solve_plan(plan: Plan, target: TargetMachine, shop: Workshop, catalog: Catal
             for name in ("torch", "triton", *sorted(catalog.companion_packages))
             if name in beside
         }
-        from_pip = Uv(shop, plan).solve(target, provided, beside)
+        from_pip = Uv(workspace, plan).solve(target, provided, beside)
         if not torch_from_conda:
             check_wheel_torch(build_of(plan, catalog), from_pip)
         files |= _pip_files(from_pip, plan)
     if plan.extension_packages:
         # The plan's requirements are repeated, so that no dependency of these packages can replace them.
-        lines = [*index_lines(plan), *_extension_pins(plan, target, shop), *plan.requirements]
+        lines = [*index_lines(plan), *_extension_pins(plan, target, workspace), *plan.requirements]
         files[EXTENSIONS_FILE] = "".join(f"{line}\n" for line in lines)
     if plan.env:
         files[VARIABLES_FILE] = "".join(f'{name}="{value}"\n' for name, value in plan.env.items())
@@ -123,17 +123,17 @@ def _pip_files(packages: Sequence[PipPackage], plan: Plan) -> dict[str, str]:
     return files
 
 
-def _extension_pins(plan: Plan, target: TargetMachine, shop: Workshop) -> Sequence[str]:
-    shop.note(
+def _extension_pins(plan: Plan, target: TargetMachine, workspace: Workspace) -> Sequence[str]:
+    workspace.note(
         f"{EXTENSIONS_FILE} has no hashes, and no dependencies: those are known only once torch is installed."
     )
-    if shop.allow_sdists:
+    if workspace.allow_sdists:
         try:
-            return Uv(shop, plan).pin_sources(target)
+            return Uv(workspace, plan).pin_sources(target)
         except UnsolvableError as error:
             if "No solution found" in str(error):
                 raise
-    shop.note(
+    workspace.note(
         f"The packages in {EXTENSIONS_FILE} stand as they were asked for: pinning them would run their code."
     )
     return plan.extension_packages

@@ -38,13 +38,13 @@ def build(trial: Trial) -> str:
     arch_list = _arch_list(trial)
     trial.found(arch_list=arch_list)
     trial.entered()["TORCH_CUDA_ARCH_LIST"] = arch_list
-    trial.shop.runner.log.write(f"Building with nvcc {nvcc} and TORCH_CUDA_ARCH_LIST={arch_list}")
+    trial.workspace.runner.log.write(f"Building with nvcc {nvcc} and TORCH_CUDA_ARCH_LIST={arch_list}")
     try:
         trial.extension = Path(trial.probe("build", folder=str(trial.folder / "extension"))["path"])
         targets = read_library(trial.extension).targets
     except StageFailedError as error:
         # torch only says that compiling failed; the compiler said why.
-        output = trial.shop.runner.log.text
+        output = trial.workspace.runner.log.text
         excuse_by_prerequisite(output, own_toolchain=trial.own_toolchain)
         lines = output.splitlines()
         said = next((line for line in lines if _COMPILER_ERROR.search(line) and len(line) < 600), None)
@@ -69,7 +69,7 @@ def _arch_list(trial: Trial) -> str:
     given = trial.options.arch_list or trial.entered().get("TORCH_CUDA_ARCH_LIST")
     if chosen := given or best_arch_list(trial.capabilities, stack.nvcc, stack.torch, trial.catalog):
         if not given:
-            trial.shop.note(f"TORCH_CUDA_ARCH_LIST is not set in the environment, so {chosen} was used.")
+            trial.workspace.note(f"TORCH_CUDA_ARCH_LIST is not set in the environment, so {chosen} was used.")
         return chosen
     # Nothing is expected to work, so the tools get to say so themselves.
     return ";".join(map(str, trial.capabilities))
@@ -79,8 +79,10 @@ def _says(trial: Trial, command: list[str]) -> str:
     program = shutil.which(command[0], path=trial.entered().get("PATH"))
     if program is None:
         return ""
-    trial.shop.runner.log.write(f"Using {program}")
-    return trial.shop.runner.run([program, *command[1:]], cwd=trial.shop.scratch, env=trial.entered()).output
+    trial.workspace.runner.log.write(f"Using {program}")
+    return trial.workspace.runner.run(
+        [program, *command[1:]], cwd=trial.workspace.scratch, env=trial.entered()
+    ).output
 
 
 def _nvcc(trial: Trial) -> str | None:

@@ -49,7 +49,7 @@ def conclude(trial: Trial) -> Report:
         cause=cause,
         findings=tuple(dict.fromkeys(findings)),
         surprises=tuple(dict.fromkeys([*trial.surprises, *_surprises(trial)])),
-        notes=tuple(trial.shop.notes),
+        notes=tuple(trial.workspace.notes),
         finished_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
     )
 
@@ -98,7 +98,7 @@ def _read_log(trial: Trial, stage: Stage) -> Finding | None:
     fields: dict[str, Any] = {name: str(value) for name, value in seen.items() if value}
     request = Request(gpus=tuple(gpu.name for gpu in stack.gpus), os=stack.os, **fields)
     try:
-        diagnosis = diagnose(f"{stage.log}\n{stage.reason}", request, trial.shop.settings.resolver)
+        diagnosis = diagnose(f"{stage.log}\n{stage.reason}", request, trial.workspace.settings.resolver)
     except InputError:
         return None
     return next((finding for finding in diagnosis.findings if finding.code == diagnosis.cause), None)

@@ -11,7 +11,7 @@ from typing import Any
 
 from cudaplan.errors import InputError, OutsideError, shown
 from cudaplan_service.processes import Runner, without_logins
-from cudaplan_service.solve.faults import last_words, outside_fault
+from cudaplan_service.solve.errors import last_lines, outside_fault
 from cudaplan_service.verify.outcome import StageFailedError
 from cudaplan_service.verify.variables import inherited
 
@@ -74,7 +74,7 @@ class Environment:
         shell: list[str | Path] = ["cmd", "/d", "/c", script.name] if windows else ["bash", script]
         finished = runner.run([*shell, self.python, "-c", _DUMP, result], cwd=scratch, env=variables)
         if finished.status:
-            raise StageFailedError(f"The environment's Python does not start: {last_words(finished.output)}")
+            raise StageFailedError(f"The environment's Python does not start: {last_lines(finished.output)}")
         activated: dict[str, str] = json.loads(result.read_bytes())
         result.unlink()
         return activated
@@ -119,9 +119,9 @@ def probe(
         raise OutsideError("The probe was killed from outside, perhaps for want of memory.")
     if not result.exists():
         raise OutsideError(
-            f"{python} did not start the probe, which needs Python 3.6 or newer: {last_words(finished.output, 1)}"
+            f"{python} did not start the probe, which needs Python 3.6 or newer: {last_lines(finished.output, 1)}"
         )
     if error := answer.get("error"):
         raise StageFailedError(runner.log.clean(error).partition("\n")[0][:600])
     how = signal.strsignal(-finished.status) if finished.status < 0 else f"status {finished.status}"
-    raise StageFailedError(f"Python ended with no result ({how}): {last_words(finished.output, 2)}")
+    raise StageFailedError(f"Python ended with no result ({how}): {last_lines(finished.output, 2)}")

@@ -48,7 +48,7 @@ def _torch_library(trial: Trial) -> Library:
         raise OutsideError(f"torch imports, but its library cannot be read: {error}") from None
     if found is None:
         raise OutsideError(f"No library with torch's CUDA kernels was found in {trial.torch_folder}.")
-    trial.shop.runner.log.write(f"{found.path}: {spell(found.targets)}")
+    trial.workspace.runner.log.write(f"{found.path}: {spell(found.targets)}")
     return found
 
 
@@ -66,13 +66,15 @@ def inspect_packages(trial: Trial, packages: Iterable[Package]) -> None:
     for package in packages:
         libraries = list(_extensions(trial, package.name))
         for library in libraries:
-            trial.shop.runner.log.write(f"{library.path}: {spell(library.targets)}")
+            trial.workspace.runner.log.write(f"{library.path}: {spell(library.targets)}")
         if libraries:
             targets = tuple(sorted({target for library in libraries for target in library.targets}))
             trial.binaries.append(Extension(package.name, targets))
             require_code(trial, package.name, targets)
         elif package in trial.question.extension_packages:
-            trial.shop.note(f"No GPU code of {package.name} was found, so the verdict says nothing of it.")
+            trial.workspace.note(
+                f"No GPU code of {package.name} was found, so the verdict says nothing of it."
+            )
 
 
 def _extensions(trial: Trial, name: str) -> Iterator[Library]:
@@ -88,7 +90,7 @@ def _extensions(trial: Trial, name: str) -> Iterator[Library]:
 
 def jit(trial: Trial) -> str:
     nvrtc = trial.probe("nvrtc")
-    trial.shop.runner.log.write(f"NVRTC {nvrtc['version']}: {nvrtc['path']}")
+    trial.workspace.runner.log.write(f"NVRTC {nvrtc['version']}: {nvrtc['path']}")
     trial.found(nvrtc=nvrtc["version"])
     if trial.plan and Version(trial.plan.nvrtc) != Version(nvrtc["version"]):
         trial.surprises.append(

@@ -14,10 +14,10 @@ from cudaplan.model.answer import Plan
 from cudaplan.model.versions import matches, parse_cuda
 from cudaplan_service.processes import Finished
 from cudaplan_service.solve.conda import Conda, explicit_file
-from cudaplan_service.solve.faults import UnsolvableError, last_words, outside_fault, require_space
+from cudaplan_service.solve.errors import UnsolvableError, last_lines, outside_fault, require_space
 from cudaplan_service.solve.locking import lock_answer
 from cudaplan_service.solve.result import CONDA_FILE, PIP_FILE, REPOSITORIES_FILE, Lock, describe
-from cudaplan_service.solve.wheels import Uv
+from cudaplan_service.solve.uv import Uv
 from cudaplan_service.verify.environment import Environment, interpreter_of
 from cudaplan_service.verify.outcome import NotRunError, StageFailedError
 from cudaplan_service.verify.report import Installed
@@ -31,13 +31,13 @@ _PACKAGE_FAULT = re.compile(r"Failed to (download and )?build|LinkError|ClobberE
 def solve(trial: Trial) -> str:
     if trial.options.env:
         raise NotRunError("The environment already exists.")
-    shop = trial.shop
-    require_space(trial.folder, shop.settings.verify.spare_gigabytes)
+    workspace = trial.workspace
+    require_space(trial.folder, workspace.settings.verify.spare_gigabytes)
     lock = trial.lock = trial.options.lock or lock_answer(
-        shop.settings.resolver.resolve(trial.question.understood), shop
+        workspace.settings.resolver.resolve(trial.question.understood), workspace
     )
     for passed in lock.passed_over:
-        shop.note(f"{passed.build} was planned, but cannot be had: {_gist(passed.reason)}")
+        workspace.note(f"{passed.build} was planned, but cannot be had: {_gist(passed.reason)}")
     if lock.status == "no_plan":
         trial.findings += lock.findings
         raise OutsideError(lock.explanation)
@@ -51,7 +51,7 @@ def solve(trial: Trial) -> str:
 
 def _forewarn(trial: Trial, plan: Plan) -> None:
     """Before gigabytes are fetched. The work goes on: a forward-compatibility package may make up for a driver."""
-    write, driver = trial.shop.runner.log.write, trial.host.driver or ""
+    write, driver = trial.workspace.runner.log.write, trial.host.driver or ""
     if not trial.host.gpus:
         write("There is no GPU in sight, so the best verdict to expect is `built`")
     for specifier in (item.specifier for item in plan.prerequisites if item.name == "driver"):
@@ -88,7 +88,7 @@ def import_torch(trial: Trial) -> str:
         if (release, seen["cuda"] and parse_cuda(seen["cuda"])) != (Version(plan.torch), Version(plan.cuda)):
             raise StageFailedError(f"The environment holds {name}, not the planned {describe(plan)}.")
     elif not matches(trial.question.torch, release):
-        trial.shop.note(
+        trial.workspace.note(
             f"The request names torch {trial.question.torch}; the verdict is about the installed {name}."
         )
     return f"{name} imports on Python {seen['python']}"
@@ -109,10 +109,10 @@ def _require_host(trial: Trial, lock: Lock, plan: Plan) -> None:
 
 
 def _create(trial: Trial, lock: Lock, plan: Plan) -> None:
-    shop, prefix = trial.shop, trial.folder / "env"
-    conda, uv = Conda(shop), Uv(shop, plan)
+    workspace, prefix = trial.workspace, trial.folder / "env"
+    conda, uv = Conda(workspace), Uv(workspace, plan)
     files = dict(lock.files)
-    channels = plan.conda.channels or (shop.mirrors.channel("conda-forge"),)
+    channels = plan.conda.channels or (workspace.mirrors.channel("conda-forge"),)
     to_fetch = _GROWTH["pip"] * sum(item.size or 0 for item in lock.packages if item.installer == "pip")
     sizes = [item.size for item in lock.packages if item.installer == "conda"]
     tools = [spec for item in plan.prerequisites for spec in item.conda]
@@ -126,15 +126,15 @@ def _create(trial: Trial, lock: Lock, plan: Plan) -> None:
         lines = [line for line in files[CONDA_FILE].splitlines() if not line.startswith(("#", "@"))]
         new = [size or 0 for line, size in zip(lines, sizes, strict=True) if not conda.is_cached(line)]
         to_fetch += _GROWTH["conda"] * sum(new)
-    for folder in (trial.folder, shop.cache):
-        require_space(folder, to_fetch / 1e9 + shop.settings.verify.spare_gigabytes)
+    for folder in (trial.folder, workspace.cache):
+        require_space(folder, to_fetch / 1e9 + workspace.settings.verify.spare_gigabytes)
     for name, text in files.items():
         (trial.folder / name).write_text(text, encoding="utf-8")
 
     if python:
         require_success("uv", uv.run("venv", "--no-project", "--python", python, prefix))
     else:
-        shop.runner.log.write(f"Installing {len(sizes)} conda packages")
+        workspace.runner.log.write(f"Installing {len(sizes)} conda packages")
         require_success("conda", conda.install(trial.folder / CONDA_FILE, prefix, channels))
     own_toolchain = bool({"cuda-nvcc", "gcc"} & _names((*tools, *plan.conda.specs)))
     trial.environment = Environment(python=interpreter_of(prefix), ours=True, own_toolchain=own_toolchain)
@@ -157,7 +157,7 @@ def _solve_tools(
     trial: Trial, conda: Conda, specs: Sequence[str], channels: Sequence[str]
 ) -> tuple[str, list[int | None]]:
     assert trial.lock and trial.lock.target
-    trial.shop.note(f"The plan's prerequisites come from conda-forge: {' '.join(specs)}.")
+    trial.workspace.note(f"The plan's prerequisites come from conda-forge: {' '.join(specs)}.")
     try:
         packages = conda.solve(specs, channels, trial.lock.target)
     except UnsolvableError as error:
@@ -173,13 +173,13 @@ def _solve_tools(
 def pip_install(trial: Trial, *arguments: str | Path) -> None:
     """Install with uv from inside the environment, so that whatever is built sees the plan's variables."""
     assert trial.plan
-    outside = trial.shop.runner.environ
+    outside = trial.workspace.runner.environ
     logins = {
         name: value for name, value in outside.items() if re.match(r"UV_|\w+_PROXY$", name, re.IGNORECASE)
     }
-    env = trial.entered() | logins | {"TMPDIR": os.fspath(trial.shop.scratch)}
+    env = trial.entered() | logins | {"TMPDIR": os.fspath(trial.workspace.scratch)}
     guard = () if trial.options.allow_sdists else ("--no-build",)
-    uv = Uv(trial.shop, trial.plan)
+    uv = Uv(trial.workspace, trial.plan)
     require_success("uv", uv.run("pip", "install", "--python", trial.python, *guard, *arguments, env=env))
 
 
@@ -191,4 +191,4 @@ def require_success(tool: str, finished: Finished) -> None:
         raise OutsideError(f"{tool} could not install: {fault}")
     if blamed := next(filter(_PACKAGE_FAULT.search, finished.output.splitlines()), None):
         raise StageFailedError(blamed.strip()[:600])
-    raise OutsideError(f"{tool} could not install: {last_words(finished.output)}")
+    raise OutsideError(f"{tool} could not install: {last_lines(finished.output)}")

@@ -89,7 +89,7 @@ def restore(trial: Trial, record: Record) -> None:
     trial.lock, trial.environment, trial.extension = record.lock, record.environment, record.extension
     trial.read_only, trial.installed = True, report.installed
     trial.stages = [stage for stage in report.stages if stage.name != "run"]
-    trial.surprises, trial.shop.notes = list(report.surprises), list(report.notes)
+    trial.surprises, trial.workspace.notes = list(report.surprises), list(report.notes)
     if report.installed and report.installed.extension_targets:
         targets = tuple(map(Target.parse, report.installed.extension_targets))
         trial.binaries.append(Extension("The reference extension", targets))

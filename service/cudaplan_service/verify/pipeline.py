@@ -15,7 +15,7 @@ from cudaplan.request.question import Question
 from cudaplan_service.host import Host, this_host
 from cudaplan_service.processes import Log, Runner, scrubbed
 from cudaplan_service.settings import Settings
-from cudaplan_service.solve.workshop import Workshop, cache_folder, scratch_folder
+from cudaplan_service.solve.workspace import Workspace, cache_folder, scratch_folder
 from cudaplan_service.verify import building, inspecting, installing, kept, running
 from cudaplan_service.verify.conclusion import conclude
 from cudaplan_service.verify.options import Options
@@ -101,14 +101,14 @@ def _trial(question: Question, options: Options, host: Host, settings: Settings)
         except OSError as error:
             raise OutsideError(f"Cannot work in {cache_folder(settings)}: {error}") from error
         idle = Runner(Log(), 0, scrubbed(os.environ, options.secrets))
-        shop = Workshop(
+        workspace = Workspace(
             settings=settings,
             scratch=scratch,
             runner=idle,
             allow_sdists=options.allow_sdists,
             refresh=options.refresh,
         )
-        yield Trial(question=question, options=options, host=host, shop=shop, folder=scratch)
+        yield Trial(question=question, options=options, host=host, workspace=workspace, folder=scratch)
 
 
 def _do(
@@ -118,11 +118,13 @@ def _do(
     if trial.stopped:
         stage = Stage(name=name, result="skipped", reason=f"`{trial.stopped.name}` did not pass.")
     else:
-        limits = trial.shop.settings.verify
+        limits = trial.workspace.settings.verify
         log = Log(
             limits.log_characters, trial.options.secrets, lambda line: tell(Progress(stage=name, line=line))
         )
-        trial.shop.runner = Runner(log, getattr(limits, f"{name}_seconds"), trial.shop.runner.environ, cancel)
+        trial.workspace.runner = Runner(
+            log, getattr(limits, f"{name}_seconds"), trial.workspace.runner.environ, cancel
+        )
         tell(Progress(stage=name))
         started = time.monotonic()
         result, reason, stops = _attempt(name, trial)
@@ -142,12 +144,12 @@ def _do(
 def _attempt(name: StageName, trial: Trial) -> tuple[Result, str, bool]:
     """The result, its reason, and whether the stages after this one are pointless."""
     try:
-        trial.shop.runner.check()
+        trial.workspace.runner.check()
         return "passed", _WORK[name](trial), False
     except NotRunError as error:
         return "skipped", str(error), False
     except StageFailedError as error:
-        if shutil.disk_usage(trial.shop.scratch).free < _FULL_DISK_BYTES:
+        if shutil.disk_usage(trial.workspace.scratch).free < _FULL_DISK_BYTES:
             return "skipped", f"The disk is full, which may be the cause of this: {error}", True
         return "failed", str(error), True
     except (OutsideError, OSError) as error:

@@ -69,7 +69,7 @@ def _alone(trial: Trial, index: int) -> dict[str, str]:
 
 
 def _run_way(trial: Trial, way: str, gpu: dict[str, Any], alone: dict[str, str]) -> None:
-    log = trial.shop.runner.log
+    log = trial.workspace.runner.log
     log.write(f"{way} on {gpu['name']} ({gpu['uuid']})")
     try:
         done = trial.probe(

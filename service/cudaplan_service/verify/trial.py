@@ -15,7 +15,7 @@ from cudaplan.request.question import Question
 from cudaplan.rules.jit import jit_target
 from cudaplan_service.host import Host
 from cudaplan_service.solve.result import Lock
-from cudaplan_service.solve.workshop import Workshop
+from cudaplan_service.solve.workspace import Workspace
 from cudaplan_service.verify.environment import Environment, probe
 from cudaplan_service.verify.options import Options
 from cudaplan_service.verify.report import Device, Installed, Stage
@@ -27,7 +27,7 @@ class Trial:
     question: Question
     options: Options
     host: Host
-    shop: Workshop
+    workspace: Workspace
     """Its runner is that of the stage under way."""
     folder: Path
     """Where the environment and the extension go."""
@@ -55,7 +55,7 @@ class Trial:
 
     @property
     def catalog(self) -> Catalog:
-        return self.shop.settings.resolver.catalog
+        return self.workspace.settings.resolver.catalog
 
     @property
     def plan(self) -> Plan | None:
@@ -87,12 +87,12 @@ class Trial:
         """The variables inside the environment."""
         if self.variables is None:
             assert self.environment
-            self.variables = self.environment.enter(self.shop.runner, self.shop.scratch)
+            self.variables = self.environment.enter(self.workspace.runner, self.workspace.scratch)
             self.variables |= self.plan.env if self.plan else {}
             # What this machine's toolkit builds may need that toolkit's libraries.
             if self.plan and (self.own_toolchain or "extensions" not in self.question.stack.needs):
                 for folder in drop_other_cuda(self.variables, self.environment.prefix):
-                    self.shop.note(
+                    self.workspace.note(
                         f"{folder} was left out of LD_LIBRARY_PATH: it holds another CUDA or torch."
                     )
             if self.read_only:
@@ -104,7 +104,7 @@ class Trial:
     def probe(self, name: str, more: dict[str, str] | None = None, /, **arguments: object) -> dict[str, Any]:
         """`more` are variables for this task alone."""
         variables = self.entered() | (more or {})
-        return probe(self.python, variables, self.shop.runner, self.shop.scratch, name, **arguments)
+        return probe(self.python, variables, self.workspace.runner, self.workspace.scratch, name, **arguments)
 
     def stack(self) -> Stack:
         """What has been seen for real, for the rules to judge."""

@@ -3,10 +3,10 @@ from typing import Any
 
 import click
 
+from cudaplan_service.cli.job_options import check_job_flags, job_options
 from cudaplan_service.cli.options import json_option, query_argument, request_from, request_options
 from cudaplan_service.cli.output import echo_json, echo_lines
 from cudaplan_service.settings import load_settings
-from cudaplan_service.solve.flags import check_job_flags, job_options
 
 
 @click.command("lock")
@@ -35,7 +35,8 @@ def command(
 
     For example: cudaplan lock "A100, torch 2.10, driver 570" --package timm
     """
-    from cudaplan_service.solve.folder import check_folder, lock_lines, write_folder
+    from cudaplan_service.cli.lock_output import lock_lines
+    from cudaplan_service.solve.folder import check_folder, write_folder
 
     request, settings = request_from(query, fields), load_settings()
     check_job_flags(request, server, id, no_wait, only_new=force)

@@ -3,10 +3,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from cudaplan_service.cli.job_options import check_job_flags, job_options
 from cudaplan_service.cli.options import json_option, query_argument, request_from, request_options
 from cudaplan_service.cli.output import echo_json, echo_lines
 from cudaplan_service.settings import load_settings
-from cudaplan_service.solve.flags import check_job_flags, job_options
 
 if TYPE_CHECKING:
     from cudaplan_service.verify.report import Depth

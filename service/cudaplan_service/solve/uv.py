@@ -17,9 +17,9 @@ from cudaplan.errors import InputError, OutsideError
 from cudaplan.model.answer import Plan
 from cudaplan_service.processes import Finished, without_credentials
 from cudaplan_service.solve import pip_settings
-from cudaplan_service.solve.faults import UnsolvableError, last_words, outside_fault
+from cudaplan_service.solve.errors import UnsolvableError, last_lines, outside_fault
 from cudaplan_service.solve.result import TargetMachine
-from cudaplan_service.solve.workshop import Workshop
+from cudaplan_service.solve.workspace import Workspace
 
 # The glibc 2.x for which uv has a platform name.
 _MANYLINUX = (17, 28, *range(31, 41))
@@ -74,16 +74,16 @@ def _platform(target: TargetMachine) -> str:
 
 
 class Uv:
-    def __init__(self, shop: Workshop, plan: Plan) -> None:
-        self.shop, self.plan = shop, plan
-        self._variables, self._flags = pip_settings.for_uv(shop.runner.environ, plan.index_url)
+    def __init__(self, workspace: Workspace, plan: Plan) -> None:
+        self.workspace, self.plan = workspace, plan
+        self._variables, self._flags = pip_settings.for_uv(workspace.runner.environ, plan.index_url)
 
     def run(
         self, *arguments: str | Path, env: Mapping[str, str] | None = None, stdout: Path | None = None
     ) -> Finished:
-        given = self.shop.runner.environ if env is None else env
+        given = self.workspace.runner.environ if env is None else env
         environ = {name: value for name, value in given.items() if name not in _DROPPED} | self._variables
-        environ.setdefault("UV_CACHE_DIR", str(self.shop.cache / "uv"))
+        environ.setdefault("UV_CACHE_DIR", str(self.workspace.cache / "uv"))
         environ |= {
             "UV_SYSTEM_CERTS": "1",
             "UV_PYTHON_DOWNLOADS": "never",
@@ -91,11 +91,11 @@ class Uv:
             "NO_COLOR": "1",
         }
         flags = self._flags if arguments[0] == "pip" else []
-        return self.shop.download([find_uv_bin(), *arguments, *flags], environ, stdout)
+        return self.workspace.run_with_logins([find_uv_bin(), *arguments, *flags], environ, stdout)
 
     def find_python(self, version: str) -> Path | None:
         """A CPython of this version that is already on the machine."""
-        found = self.shop.scratch / "python.txt"
+        found = self.workspace.scratch / "python.txt"
         command = ["python", "find", "--no-project", "--system", f"cpython@{version}"]
         # Asked in silence first: finding none is no error, and must not read as one in the log.
         if self.run(*command, "-qq").status or self.run(*command, stdout=found).status:
@@ -109,7 +109,7 @@ class Uv:
         if found := self.find_python(python):
             return ["--python", found]
         specs = (f"python={python[:-1]}", "python-freethreading")
-        prefix = self.shop.tool(f"python-{python}", specs, f"There is no Python {python} here")
+        prefix = self.workspace.tool(f"python-{python}", specs, f"There is no Python {python} here")
         return ["--python", prefix]
 
     def solve(
@@ -122,10 +122,10 @@ class Uv:
         plan = self.plan
         settings = sorted(
             (name, without_credentials(value))
-            for name, value in (self.shop.runner.environ | self._variables).items()
+            for name, value in (self.workspace.runner.environ | self._variables).items()
             if name.startswith("UV_") and not name.endswith("_PASSWORD")
         )
-        question = (
+        inputs = (
             "uv",
             plan.requirements,
             index_lines(plan),
@@ -137,13 +137,13 @@ class Uv:
         )
 
         def solve() -> list[dict[str, Any]]:
-            stand_ins = [
-                f"{name} @ {self._stand_in(name, version).as_uri()}" for name, version in provided.items()
+            stubs = [
+                f"{name} @ {self._stub_wheel(name, version).as_uri()}" for name, version in provided.items()
             ]
-            constraints = self.shop.scratch / "constraints.txt"
+            constraints = self.workspace.scratch / "constraints.txt"
             constraints.write_text("".join(f"{name}=={version}\n" for name, version in pinned.items()))
-            lines = [*index_lines(plan), *plan.requirements, *stand_ins]
-            self.shop.runner.log.write(
+            lines = [*index_lines(plan), *plan.requirements, *stubs]
+            self.workspace.runner.log.write(
                 f"Solving with uv for {_platform(target)}: {' '.join(plan.requirements)}"
             )
             options: list[str | Path] = [
@@ -154,13 +154,17 @@ class Uv:
                 # Wheels first: the newest release may have only source for this Python or glibc.
                 packages = self._compile(lines, target, *options, "--no-build")
             except UnsolvableError as error:
-                if not self.shop.allow_sdists or "building from source is disabled" not in str(error).lower():
+                if (
+                    not self.workspace.allow_sdists
+                    or "building from source is disabled" not in str(error).lower()
+                ):
                     raise
                 packages = self._compile(lines, target, *options)
             return [vars(_read(item)) for item in packages if item["name"] not in {*provided, *pinned}]
 
         return [
-            PipPackage(**item) for item in self.shop.remembered((*question, self.shop.allow_sdists), solve)
+            PipPackage(**item)
+            for item in self.workspace.cached((*inputs, self.workspace.allow_sdists), solve)
         ]
 
     def pin_sources(self, target: TargetMachine) -> list[str]:
@@ -174,34 +178,38 @@ class Uv:
             ]
 
         return [
-            PipPackage(**item).requirement for item in self.shop.remembered(("sources", lines, target), solve)
+            PipPackage(**item).requirement
+            for item in self.workspace.cached(("sources", lines, target), solve)
         ]
 
     def _compile(
         self, lines: Sequence[str], target: TargetMachine, *options: str | Path
     ) -> list[dict[str, Any]]:
-        wanted, solution = self.shop.scratch / "requirements.in", self.shop.scratch / "solution.toml"
+        wanted, solution = (
+            self.workspace.scratch / "requirements.in",
+            self.workspace.scratch / "solution.toml",
+        )
         wanted.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
         command = ["pip", "compile", wanted.name, "--format", "pylock.toml", "--no-header", *options]
         command += [*self._interpreter(target.python), "--python-platform", _platform(target)]
-        finished = self.run(*command, *["--refresh"] * self.shop.refresh, stdout=solution)
+        finished = self.run(*command, *["--refresh"] * self.workspace.refresh, stdout=solution)
         if finished.status == 0:
             packages: list[dict[str, Any]] = tomllib.loads(solution.read_text(encoding="utf-8")).get(
                 "packages", []
             )
             return packages
         if fault := outside_fault(finished.output):
-            raise OutsideError(f"uv could not solve: {fault} ({last_words(finished.output, 1)})")
+            raise OutsideError(f"uv could not solve: {fault} ({last_lines(finished.output, 1)})")
         if re.search(
             r"No solution found|Failed to (download and )?build|source is disabled", finished.output
         ):
             raise UnsolvableError(finished.output[-8000:])
-        raise OutsideError(f"uv could not solve: {last_words(finished.output)}")
+        raise OutsideError(f"uv could not solve: {last_lines(finished.output)}")
 
-    def _stand_in(self, name: str, version: str) -> Path:
+    def _stub_wheel(self, name: str, version: str) -> Path:
         """An empty wheel, so that uv checks what others ask of conda's torch, and brings no torch of its own."""
         stem = f"{name.replace('-', '_')}-{version}"
-        path = self.shop.scratch / f"{stem}-py3-none-any.whl"
+        path = self.workspace.scratch / f"{stem}-py3-none-any.whl"
         members = {
             "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
             "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",

@@ -20,7 +20,7 @@ from cudaplan.errors import OutsideError
 from cudaplan.resolution.mirrors import Mirrors
 from cudaplan_service.processes import Finished, Runner
 from cudaplan_service.settings import Settings
-from cudaplan_service.solve.faults import last_words, require_space
+from cudaplan_service.solve.errors import last_lines, require_space
 
 _CLAIM = ".claim"
 
@@ -59,7 +59,7 @@ def _is_abandoned(folder: Path) -> bool:
 
 
 @dataclass(kw_only=True)
-class Workshop:
+class Workspace:
     settings: Settings
     scratch: Path
     runner: Runner
@@ -80,7 +80,7 @@ class Workshop:
         if text not in self.notes:
             self.notes.append(text)
 
-    def download(
+    def run_with_logins(
         self, command: Sequence[str | Path], env: Mapping[str, str], stdout: Path | None = None
     ) -> Finished:
         """Run a tool that may use the network, with the logins of the mirrors.
@@ -98,15 +98,15 @@ class Workshop:
         finally:
             netrc.unlink(missing_ok=True)
 
-    def remembered(self, question: object, solve: Callable[[], list[dict[str, Any]]]) -> list[dict[str, Any]]:
-        """What `solve` gave for the same question, while that is fresh. A failure is never remembered."""
-        key = hashlib.sha256(json.dumps(question, default=vars, sort_keys=True).encode()).hexdigest()
+    def cached(self, inputs: object, solve: Callable[[], list[dict[str, Any]]]) -> list[dict[str, Any]]:
+        """What `solve` gave for the same inputs, while that is fresh. A failure is never remembered."""
+        key = hashlib.sha256(json.dumps(inputs, default=vars, sort_keys=True).encode()).hexdigest()
         path = self.cache / "solutions" / f"{key}.json"
         lifetime = self.settings.verify.solution_hours * 3600
         with suppress(OSError, ValueError):
             if not self.refresh and time.time() - path.stat().st_mtime < lifetime:
                 solution: list[dict[str, Any]] = json.loads(path.read_bytes())
-                self.runner.log.write("Using the cached solution of the same question")
+                self.runner.log.write("Using the cached solution")
                 return solution
         solution = solve()
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -148,9 +148,9 @@ class Workshop:
         env = dict(self.runner.environ)
         if bundle := env.get("REQUESTS_CA_BUNDLE") or env.get("CURL_CA_BUNDLE"):
             env.setdefault("SSL_CERT_FILE", bundle)
-        finished = self.download([*program, *arguments], env)
+        finished = self.run_with_logins([*program, *arguments], env)
         if finished.status:
-            raise OutsideError(f"Could not fetch {specs[0]} from conda-forge: {last_words(finished.output)}")
+            raise OutsideError(f"Could not fetch {specs[0]} from conda-forge: {last_lines(finished.output)}")
 
 
 def _netrc_lines(mirrors: Mirrors) -> Iterator[str]:

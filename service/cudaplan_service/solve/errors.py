@@ -35,7 +35,7 @@ def outside_fault(output: str, *, network: bool = True) -> str | None:
     return None
 
 
-def last_words(output: str, lines: int = 4) -> str:
+def last_lines(output: str, lines: int = 4) -> str:
     return " ".join(line.strip() for line in output.splitlines()[-lines:])[-600:] or "it printed nothing"
 
 
