@@ -10,8 +10,8 @@ from urllib.parse import quote, unquote
 
 import pytest
 
-from cudaplan_service.harvest.run import Order, harvest
-from cudaplan_service.harvest.transport import Patience
+from cudaplan_service.harvest.run import HarvestRequest, harvest
+from cudaplan_service.harvest.transport import RetryPolicy
 
 
 class Site(ThreadingHTTPServer):
@@ -106,8 +106,8 @@ def run(site, tmp_path):
 
     def run(out="site", *, cache="cache", channel=False, source="lab", **options):
         where = {"channels": (f"{site.url}/channel",)} if channel else {"index": f"{site.url}/simple"}
-        options = where | {"patience": Patience(tries=4, timeout=10, first_wait=0.001)} | options
-        return harvest(Order(source=source, out=tmp_path / out, cache=tmp_path / cache, **options))
+        options = where | {"retries": RetryPolicy(tries=4, timeout=10, first_wait=0.001)} | options
+        return harvest(HarvestRequest(source=source, out=tmp_path / out, cache=tmp_path / cache, **options))
 
     return run
 

@@ -7,7 +7,7 @@ from cudaplan.catalog.tables import cell
 from cudaplan.errors import OutsideError
 from cudaplan.model.answer import Request
 from cudaplan.resolution import Resolver
-from cudaplan_service.harvest.transport import Patience
+from cudaplan_service.harvest.transport import RetryPolicy
 from tests.support import fake_binaries as fake
 
 LIBRARY = {"lib/libtorch_cuda.so": fake.torch_library("sm_70 sm_80 compute_80")}
@@ -77,8 +77,8 @@ def test_a_bad_server_gives_the_same_bytes(stocked, run, tables, fault, ranges):
         return fault if seen[path] == 2 else None
 
     stocked.fault, stocked.ranges = second_request, ranges
-    patience = Patience(tries=8, timeout=0.3 if fault == "stall" else 10, first_wait=0.001)
-    assert not run(cache="other", channel=True, patience=patience).failed
+    retries = RetryPolicy(tries=8, timeout=0.3 if fault == "stall" else 10, first_wait=0.001)
+    assert not run(cache="other", channel=True, retries=retries).failed
     assert tables() == tables("clean")
 
 

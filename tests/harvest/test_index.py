@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 from cudaplan.catalog.site import load_site
 from cudaplan.catalog.tables import cell
 from cudaplan.errors import InputError, OutsideError
-from cudaplan_service.harvest.transport import Patience
+from cudaplan_service.harvest.transport import RetryPolicy
 from tests.support import fake_binaries as fake
 
 CP311 = "cp311-cp311-manylinux_2_28_x86_64"
@@ -77,8 +77,8 @@ def test_a_bad_server_gives_the_same_bytes(stocked, run, tables, fault, ranges):
         )
 
     stocked.fault, stocked.ranges = every_other_request, ranges
-    patience = Patience(tries=8, timeout=0.3 if fault == "stall" else 10, first_wait=0.001)
-    assert not run(cache="other", patience=patience).failed
+    retries = RetryPolicy(tries=8, timeout=0.3 if fault == "stall" else 10, first_wait=0.001)
+    assert not run(cache="other", retries=retries).failed
     assert tables() == tables("clean")
 
 

@@ -20,16 +20,16 @@ from cudaplan.resolution import Resolver
 from cudaplan.rules import check
 from cudaplan_service.harvest import addresses, channel, nvrtc
 from cudaplan_service.harvest.index import list_wheels
-from cudaplan_service.harvest.run import Order, harvest
-from cudaplan_service.harvest.transport import Patience, Transport
+from cudaplan_service.harvest.run import HarvestRequest, harvest
+from cudaplan_service.harvest.transport import RetryPolicy, Transport
 from tests.support.cuobjdump import counted, listed, needs_cuobjdump
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
 
 def fetch_member(project, version, system, name, folder):
-    transport = Transport(Patience())
-    wheels = list_wheels(transport, transport.admit(addresses.pip_index()), project)
+    transport = Transport(RetryPolicy())
+    wheels = list_wheels(transport, transport.add_address(addresses.pip_index()), project)
     wheel = next(it for it in wheels if (str(it.version), it.os, it.machine) == (version, system, "x86_64"))
     with transport.open(wheel.package.url) as file, (folder / name).open("wb") as copy:
         for _, stream in members(file, wheel.package.filename, lambda member: member.endswith(f"/{name}")):
@@ -38,7 +38,7 @@ def fetch_member(project, version, system, name, folder):
 
 
 def test_a_real_release_measures_as_shipped_byte_for_byte(tmp_path):
-    order = Order(
+    order = HarvestRequest(
         source="pypi",
         out=tmp_path / "out",
         cache=tmp_path / "cache",
@@ -82,12 +82,12 @@ def test_a_windows_dll_from_nvidia_is_read(tmp_path):
 
 @pytest.mark.parametrize(("cuda", "works"), [("11.0", False), ("11.1", True)])
 def test_real_nvrtc_fails_and_passes_for_sm_86_as_the_rules_say(cuda, works):
-    transport = Transport(Patience())
+    transport = Transport(RetryPolicy())
     for listing in channel.listings(
-        transport, [transport.admit(addresses.conda_channel("conda-forge"))], ["linux-64"]
+        transport, [transport.add_address(addresses.conda_channel("conda-forge"))], ["linux-64"]
     ):
         records = [it for it in listing.records("cudatoolkit") if str(it.version).startswith(f"{cuda}.")]
-    package = channel.package_of(max(records, key=lambda it: it.file_name.endswith(".conda")), "cudatoolkit")
+    package = channel.file_of(max(records, key=lambda it: it.file_name.endswith(".conda")), "cudatoolkit")
     with transport.open(package.url) as file:
         found = nvrtc.probe(file, package)
     assert (found["cuda"], "sm_86" in found["targets"]) == (cuda, works)

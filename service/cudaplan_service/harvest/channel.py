@@ -26,7 +26,7 @@ from rattler.exceptions import SolverError
 
 from cudaplan.model.hardware import Machine, Os
 from cudaplan.model.versions import Python, parse_cuda
-from cudaplan_service.harvest.bench import Package
+from cudaplan_service.harvest.measurements import PublishedFile
 from cudaplan_service.harvest.transport import MissingError, RefusedError, Transport, public
 
 SUBDIRS: dict[str, tuple[Os, Machine]] = {
@@ -71,8 +71,8 @@ class Listing:
         try:
             return {record.name.normalized: record for record in asyncio.run(solving)}
         except SolverError as error:
-            lacking = re.findall(r"([a-z_][\w.-]* [^\n]*?), for which no candidates were found", str(error))
-            reason = f"the channel lacks {lacking[0]}" if lacking else "its dependencies conflict"
+            missing = re.findall(r"([a-z_][\w.-]* [^\n]*?), for which no candidates were found", str(error))
+            reason = f"the channel lacks {missing[0]}" if missing else "its dependencies conflict"
             raise UnsolvableError(reason) from None
 
 
@@ -111,9 +111,11 @@ def _load(transport: Transport, address: str, subdir: str, path: Path) -> Sparse
     return None
 
 
-def package_of(record: RepoDataRecord, project: str) -> Package:
+def file_of(record: RepoDataRecord, project: str) -> PublishedFile:
     sha256 = record.sha256.hex() if record.sha256 else ""
-    return Package(project=project, filename=record.file_name or "", url=record.url or "", sha256=sha256)
+    return PublishedFile(
+        project=project, filename=record.file_name or "", url=record.url or "", sha256=sha256
+    )
 
 
 def version_of(record: RepoDataRecord) -> Version | None:

@@ -10,10 +10,10 @@ from rattler import RepoDataRecord
 from cudaplan.catalog.records import Build, Companion
 from cudaplan.model.versions import Python
 from cudaplan_service.harvest import channel
-from cudaplan_service.harvest.bench import Package
-from cudaplan_service.harvest.channel import SUBDIRS, Listing, UnsolvableError, package_of, python_specs
+from cudaplan_service.harvest.channel import SUBDIRS, Listing, UnsolvableError, file_of, python_specs
 from cudaplan_service.harvest.measure import Measurement
-from cudaplan_service.harvest.report import Crop, Remark
+from cudaplan_service.harvest.measurements import PublishedFile
+from cudaplan_service.harvest.report import HarvestedRows, Remark
 from cudaplan_service.harvest.scope import COMPANIONS, Scope, method, note
 
 Solution = dict[str, RepoDataRecord]
@@ -34,32 +34,32 @@ class Solved:
         return [f"pytorch={self.torch}={self.glob}", *self.pins, *python_specs(python)]
 
     @property
-    def packages(self) -> list[Package]:
+    def packages(self) -> list[PublishedFile]:
         """One file with the kernels for each build number that a plan can get, the newest Python's first."""
         files: dict[int, RepoDataRecord] = {}
         for _, solution in sorted(self.solutions.items(), reverse=True):
             record = solution.get("libtorch") or solution["pytorch"]
             files.setdefault(record.build_number, record)
-        return [package_of(record, "torch") for record in files.values()]
+        return [file_of(record, "torch") for record in files.values()]
 
 
-def harvest_channel(scope: Scope, addresses: Sequence[str], channels: tuple[str, ...]) -> Crop:
+def harvest_channel(scope: Scope, addresses: Sequence[str], channels: tuple[str, ...]) -> HarvestedRows:
     """`addresses` are the channel's own, then those of `channels`, which supply its dependencies."""
-    crop = Crop()
+    rows = HarvestedRows()
     subdirs = [name for name, (os, machine) in SUBDIRS.items() if scope.covers_platform(os, machine)]
-    for listing in channel.listings(scope.bench.transport, addresses, subdirs):
-        solved = list(_solve_all(scope, listing, crop))
-        measured = scope.bench.measure(
+    for listing in channel.listings(scope.measurements.transport, addresses, subdirs):
+        solved = list(_solve_all(scope, listing, rows))
+        measured = scope.measurements.measure(
             file for it in solved if not scope.measured(it.packages[0].sha256) for file in it.packages
         )
         for it in solved:
-            if build := _build(scope, it, measured, channels, crop):
-                crop.builds.append(build)
-                crop.companions += filter(None, (_companion(scope, it, build, name) for name in COMPANIONS))
-    return crop
+            if build := _build(scope, it, measured, channels, rows):
+                rows.builds.append(build)
+                rows.companions += filter(None, (_companion(scope, it, build, name) for name in COMPANIONS))
+    return rows
 
 
-def _solve_all(scope: Scope, listing: Listing, crop: Crop) -> Iterator[Solved]:
+def _solve_all(scope: Scope, listing: Listing, rows: HarvestedRows) -> Iterator[Solved]:
     groups: dict[tuple[Version, Version], list[RepoDataRecord]] = {}
     for record in listing.records("pytorch"):
         torch, cuda = channel.version_of(record), channel.cuda_of(record)
@@ -67,12 +67,12 @@ def _solve_all(scope: Scope, listing: Listing, crop: Crop) -> Iterator[Solved]:
             groups.setdefault((torch, cuda), []).append(record)
     for (torch, cuda), records in sorted(groups.items()):
         subject = f"pytorch {torch}, CUDA {cuda}, {listing.subdir}"
-        scope.bench.transport.say(f"solving {subject}")
+        scope.measurements.transport.progress(f"solving {subject}")
         try:
             yield _solve(listing, torch, cuda, records)
         except UnsolvableError as error:
-            crop.skipped.append(Remark(subject=subject, message=f"it cannot be installed: {error}"))
-            crop.withdrawn.add((torch, cuda, scope.source, *SUBDIRS[listing.subdir]))
+            rows.skipped.append(Remark(subject=subject, message=f"it cannot be installed: {error}"))
+            rows.withdrawn.add((torch, cuda, scope.source, *SUBDIRS[listing.subdir]))
 
 
 def _glob(records: Sequence[RepoDataRecord]) -> str:
@@ -105,7 +105,11 @@ def _solve(listing: Listing, torch: Version, cuda: Version, records: list[RepoDa
 
 
 def _build(
-    scope: Scope, solved: Solved, results: dict[Package, Measurement], channels: tuple[str, ...], crop: Crop
+    scope: Scope,
+    solved: Solved,
+    results: dict[PublishedFile, Measurement],
+    channels: tuple[str, ...],
+    rows: HarvestedRows,
 ) -> Build | None:
     first = solved.packages[0]
     solution = solved.solutions[max(solved.solutions)]
@@ -125,7 +129,7 @@ def _build(
         remark, reference = note(measured[0]), f"the package: {method(measured[0])}"
         floors += [Version(it.glibc) for it in measured if it.glibc]
     if not targets:
-        crop.skipped.append(Remark(subject=first.filename, message="no GPU code was found in it"))
+        rows.skipped.append(Remark(subject=first.filename, message="no GPU code was found in it"))
         return None
     runtime = solution.get("cuda-nvrtc") or solution.get("cudatoolkit")
     nvrtc = channel.version_of(runtime) if runtime else None
@@ -173,8 +177,8 @@ def _companion(scope: Scope, solved: Solved, build: Build, package: str) -> Comp
                 continue
         if not found:
             continue
-        file = package_of(found[max(found)], package)
-        if not (measurement := scope.bench.measure([file]).get(file)):
+        file = file_of(found[max(found)], package)
+        if not (measurement := scope.measurements.measure([file]).get(file)):
             return None
         return Companion(
             package=package,

@@ -14,7 +14,7 @@ from pypi_simple import ACCEPT_JSON_PREFERRED, ProjectPage
 
 from cudaplan.model.hardware import Machine, Os
 from cudaplan.model.versions import Python
-from cudaplan_service.harvest.bench import Package
+from cudaplan_service.harvest.measurements import PublishedFile
 from cudaplan_service.harvest.transport import MissingError, RefusedError, Transport, public
 
 _PLATFORMS: dict[str, tuple[Os, Machine]] = {
@@ -26,8 +26,8 @@ _NAMED_MANYLINUX = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wheel:
-    package: Package
+class WheelFile:
+    package: PublishedFile
     version: Version
     rebuild: int
     os: Os
@@ -66,7 +66,7 @@ class Wheel:
         return (not python.free_threaded, python, self.rebuild, self.package.filename)
 
 
-def list_wheels(transport: Transport, address: str, project: str) -> list[Wheel]:
+def list_wheels(transport: Transport, address: str, project: str) -> list[WheelFile]:
     """The project's wheels for Linux and Windows, without the yanked ones; none where it is not there."""
     if address.startswith("file:"):
         return _in_folder(Path(url2pathname(urlsplit(address).path)), project)
@@ -84,7 +84,7 @@ def list_wheels(transport: Transport, address: str, project: str) -> list[Wheel]
         return []
     wheels = (
         _wheel(
-            Package(
+            PublishedFile(
                 project=project, filename=link.filename, url=link.url, sha256=link.digests.get("sha256", "")
             ),
             link.requires_python or "",
@@ -95,18 +95,18 @@ def list_wheels(transport: Transport, address: str, project: str) -> list[Wheel]
     return [wheel for wheel in wheels if wheel]
 
 
-def _in_folder(root: Path, project: str) -> list[Wheel]:
+def _in_folder(root: Path, project: str) -> list[WheelFile]:
     wheels = []
     for path in sorted(root.glob(f"**/{project.replace('-', '_')}-*.whl")):
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         wheels.append(
-            _wheel(Package(project=project, filename=path.name, url=path.as_uri(), sha256=digest), "")
+            _wheel(PublishedFile(project=project, filename=path.name, url=path.as_uri(), sha256=digest), "")
         )
     return [wheel for wheel in wheels if wheel]
 
 
-def _wheel(package: Package, requires_python: str) -> Wheel | None:
+def _wheel(package: PublishedFile, requires_python: str) -> WheelFile | None:
     try:
         name, version, rebuild, _ = parse_wheel_filename(package.filename)
     except InvalidWheelFilename:
@@ -123,7 +123,7 @@ def _wheel(package: Package, requires_python: str) -> Wheel | None:
     except InvalidSpecifier:
         requires = SpecifierSet()
     folder = re.search(r"/(cu[0-9]{2,3}\w*)/[^/]*$", unquote(urlsplit(package.url).path))
-    return Wheel(
+    return WheelFile(
         package=package,
         version=version,
         rebuild=rebuild[0] if rebuild else 0,

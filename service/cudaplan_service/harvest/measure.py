@@ -30,7 +30,7 @@ _BUNDLED_NVRTC = (
 
 @dataclass(kw_only=True)
 class Measurement:
-    """Plain data, so that it can be kept as JSON."""
+    """Plain data, so that it can be cached as JSON."""
 
     cuda: str | None = None
     """As the package itself states it."""

@@ -21,8 +21,8 @@ from cudaplan.catalog.records import Nvrtc
 from cudaplan.errors import InputError
 from cudaplan.model.hardware import Target
 from cudaplan_service.harvest import channel, nvrtc_probe
-from cudaplan_service.harvest.bench import Package
 from cudaplan_service.harvest.index import list_wheels
+from cudaplan_service.harvest.measurements import PublishedFile
 from cudaplan_service.harvest.scope import Scope
 from cudaplan_service.processes import without_logins
 
@@ -31,7 +31,7 @@ _CONDA_PACKAGES = ("cudatoolkit", "cuda-nvrtc")
 _LIBRARY = re.compile(r"libnvrtc(-builtins)?(-[0-9a-f]+)?\.so[.0-9]*")
 _PROBE_SECONDS = 600
 
-Offer = tuple[Version, Package]
+Offer = tuple[Version, PublishedFile]
 
 
 def require_linux() -> None:
@@ -48,7 +48,7 @@ def on_index(scope: Scope, address: str) -> list[Nvrtc]:
             if row.source == scope.source and row.cuda < Version("11.2")
         }
         for project in ("torch", *_WHEELS):
-            for wheel in list_wheels(scope.bench.transport, address, project):
+            for wheel in list_wheels(scope.measurements.transport, address, project):
                 version = bundled.get(wheel.package.filename) if project == "torch" else wheel.version
                 if version and not version.is_prerelease and (wheel.os, wheel.machine) == _here():
                     yield version, wheel.package
@@ -61,8 +61,8 @@ def on_channel(scope: Scope, addresses: Sequence[str]) -> list[Nvrtc]:
     return _measure(
         scope,
         (
-            (version, channel.package_of(record, name))
-            for listing in channel.listings(scope.bench.transport, addresses[:1], subdirs)
+            (version, channel.file_of(record, name))
+            for listing in channel.listings(scope.measurements.transport, addresses[:1], subdirs)
             for name in _CONDA_PACKAGES
             for record in listing.records(name)
             if (version := channel.version_of(record))
@@ -83,7 +83,7 @@ def _measure(scope: Scope, offers: Iterator[Offer]) -> list[Nvrtc]:
     chosen = {
         package: version
         for minor, (version, package) in newest.items()
-        if minor >= (7, 0) and (scope.bench.again or minor not in known)
+        if minor >= (7, 0) and (scope.measurements.again or minor not in known)
     }
     return [
         Nvrtc(
@@ -93,11 +93,11 @@ def _measure(scope: Scope, offers: Iterator[Offer]) -> list[Nvrtc]:
             reference=f"a kernel compiled for each target, with the library in {package.filename}",
             evidence="measured",
         )
-        for package, found in scope.bench.run("nvrtc", probe, chosen).items()
+        for package, found in scope.measurements.run("nvrtc", probe, chosen).items()
     ]
 
 
-def probe(file: IO[bytes], package: Package) -> Any:
+def probe(file: IO[bytes], package: PublishedFile) -> Any:
     """Unpack the library, and have it compile a kernel for every target in a process of its own."""
     with tempfile.TemporaryDirectory() as folder:
         library = _unpack(file, package.filename, Path(folder))

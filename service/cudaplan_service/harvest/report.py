@@ -39,7 +39,7 @@ class Report:
 
 
 @dataclass
-class Crop:
+class HarvestedRows:
     """The rows that one source yields."""
 
     builds: list[Build] = field(default_factory=list)
@@ -55,19 +55,19 @@ def describe(row: Build | Companion) -> str:
     return f"torch {row.torch}, CUDA {row.cuda}, {row.os} {row.machine}, {row.source}"
 
 
-def disagreements(crop: Crop, catalog: Catalog) -> Iterator[Disagreement]:
-    for build in crop.builds:
+def disagreements(rows: HarvestedRows, catalog: Catalog) -> Iterator[Disagreement]:
+    for build in rows.builds:
         yield from _of_build(build, catalog)
     companions = {Catalog.companions.key(row): row for row in catalog.companions}
-    for companion in crop.companions:
+    for companion in rows.companions:
         if known := companions.get(Catalog.companions.key(companion)):
             yield from _compare(f"{companion.package} for {describe(companion)}", known, companion, "version")
-    for entries in crop.arch_entries:
+    for entries in rows.arch_entries:
         if listed := catalog.behaviour(catalog.arch_entries, entries.torch):
             yield from _compare(
                 f"the arch list of torch {entries.torch}", listed, entries, "entries", "names"
             )
-    for nvrtc in crop.nvrtc:
+    for nvrtc in rows.nvrtc:
         if before := next((row for row in catalog.nvrtc if row.cuda == nvrtc.cuda), None):
             yield from _compare(f"NVRTC {nvrtc.cuda}", before, nvrtc, "targets")
         elif toolkit := catalog.toolkit.get(nvrtc.cuda):

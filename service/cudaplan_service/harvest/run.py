@@ -16,17 +16,17 @@ from cudaplan.catalog.site import load_site
 from cudaplan.errors import InputError, OutsideError, shown
 from cudaplan.model.hardware import Machine, Os
 from cudaplan_service.harvest import addresses, nvrtc
-from cudaplan_service.harvest.bench import Bench
 from cudaplan_service.harvest.conda_builds import harvest_channel
-from cudaplan_service.harvest.report import Crop, Remark, Report, describe, disagreements
+from cudaplan_service.harvest.measurements import Measurements
+from cudaplan_service.harvest.report import HarvestedRows, Remark, Report, describe, disagreements
 from cudaplan_service.harvest.scope import Scope
 from cudaplan_service.harvest.store import store
-from cudaplan_service.harvest.transport import Patience, Transport, public
+from cudaplan_service.harvest.transport import RetryPolicy, Transport, public
 from cudaplan_service.harvest.wheels import harvest_index
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class HarvestRequest:
     """What to harvest, and where to."""
 
     source: str
@@ -43,45 +43,47 @@ class Order:
     nvrtc: bool = False
     again: bool = False
     jobs: int = 4
-    patience: Patience = field(default_factory=Patience)
+    retries: RetryPolicy = field(default_factory=RetryPolicy)
 
 
-def harvest(order: Order, say: Callable[[str], None] = lambda text: None) -> Report:
+def harvest(request: HarvestRequest, progress: Callable[[str], None] = lambda text: None) -> Report:
     """The tables are written last, so a harvest that is cut short changes none of them."""
-    if order.nvrtc:
+    if request.nvrtc:
         nvrtc.require_linux()
     try:
-        order.cache.mkdir(parents=True, exist_ok=True)
-        catalog = _catalog(order.out)
-        source = _source(order, catalog)
-        order.out.mkdir(parents=True, exist_ok=True)
-        bench = Bench(Transport(order.patience, say), order.cache, jobs=order.jobs, again=order.again)
+        request.cache.mkdir(parents=True, exist_ok=True)
+        catalog = _catalog(request.out)
+        source = _source(request, catalog)
+        request.out.mkdir(parents=True, exist_ok=True)
+        measurements = Measurements(
+            Transport(request.retries, progress), request.cache, jobs=request.jobs, again=request.again
+        )
         scope = Scope(
             source=source.name,
             catalog=catalog,
-            bench=bench,
-            torch=order.torch,
-            os=order.os,
-            machine=order.machine,
+            measurements=measurements,
+            torch=request.torch,
+            os=request.os,
+            machine=request.machine,
         )
-        crop = (
-            _from_index(order, source, scope)
+        rows = (
+            _from_index(request, source, scope)
             if source.kind == "wheel"
-            else _from_channel(order, source, scope)
+            else _from_channel(request, source, scope)
         )
-        _withhold_unusable(crop, catalog, source)
-        new_source = source if crop.builds and source.name not in catalog.source else None
-        with filelock.FileLock(order.cache / "tables.lock"):
-            rows = store(crop, order.out, source.name, new_source)
+        _drop_invalid_rows(rows, catalog, source)
+        new_source = source if rows.builds and source.name not in catalog.source else None
+        with filelock.FileLock(request.cache / "tables.lock"):
+            counts = store(rows, request.out, source.name, new_source)
     except OSError as error:
         raise OutsideError(f"{error.filename or 'the harvest failed'}: {error.strerror or error}") from None
     return Report(
         source=source.name,
-        rows=rows,
-        fetched=bench.fetched,
-        disagreements=tuple(dict.fromkeys(disagreements(crop, catalog))),
-        skipped=tuple(crop.skipped),
-        failed=tuple(sorted(set(bench.failed))),
+        rows=counts,
+        fetched=measurements.fetched,
+        disagreements=tuple(dict.fromkeys(disagreements(rows, catalog))),
+        skipped=tuple(rows.skipped),
+        failed=tuple(sorted(set(measurements.failed))),
     )
 
 
@@ -89,28 +91,30 @@ def _catalog(out: Path) -> Catalog:
     return load_site(out) if out.exists() and not out.samefile(SHIPPED) else Catalog()
 
 
-def _source(order: Order, catalog: Catalog) -> Source:
+def _source(request: HarvestRequest, catalog: Catalog) -> Source:
     """The source by that name, or a new one at the address given."""
-    if order.index and order.channels:
+    if request.index and request.channels:
         raise InputError("give --index or --channel, not both")
-    if known := catalog.source.get(order.source):
-        if order.index if known.kind == "conda" else order.channels:
+    if known := catalog.source.get(request.source):
+        if request.index if known.kind == "conda" else request.channels:
             option = "--channel" if known.kind == "conda" else "--index"
             raise InputError(f"{known.name} is read with {option}; give a new source a name of its own")
         return known
-    if not (order.index or order.channels):
+    if not (request.index or request.channels):
         raise InputError(
-            f"the source {shown(order.source)} is not known; for a new one, give --index or --channel",
+            f"the source {shown(request.source)} is not known; for a new one, give --index or --channel",
             field="source",
             candidates=catalog.source,
         )
-    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", order.source):
-        raise InputError(f"name the source with a-z, 0-9 and hyphens, not {shown(public(order.source))}")
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", request.source):
+        raise InputError(f"name the source with a-z, 0-9 and hyphens, not {shown(public(request.source))}")
     source = Source(
-        name=order.source,
-        kind="wheel" if order.index else "conda",
-        title=order.source,
-        address=public(_index_address(order.index) if order.index else _channel_name(order.channels[0])),
+        name=request.source,
+        kind="wheel" if request.index else "conda",
+        title=request.source,
+        address=public(
+            _index_address(request.index) if request.index else _channel_name(request.channels[0])
+        ),
         reference="cudaplan harvest",
         evidence="measured",
     )
@@ -132,40 +136,41 @@ def _channel_name(channel: str) -> str:
     return channel.rstrip("/") if re.match(r"\w", channel) else addresses.conda_channel(channel)
 
 
-def _from_index(order: Order, source: Source, scope: Scope) -> Crop:
-    given = order.index or order.mirrors.get(source.name) or source.address or addresses.pip_index()
-    address = scope.bench.transport.admit(_index_address(given))
-    scope.bench.transport.say(f"reading {public(address)}")
-    crop = harvest_index(scope, address)
-    crop.nvrtc = nvrtc.on_index(scope, address) if order.nvrtc else []
-    return crop
+def _from_index(request: HarvestRequest, source: Source, scope: Scope) -> HarvestedRows:
+    given = request.index or request.mirrors.get(source.name) or source.address or addresses.pip_index()
+    address = scope.measurements.transport.add_address(_index_address(given))
+    scope.measurements.transport.progress(f"reading {public(address)}")
+    rows = harvest_index(scope, address)
+    rows.nvrtc = nvrtc.on_index(scope, address) if request.nvrtc else []
+    return rows
 
 
-def _from_channel(order: Order, source: Source, scope: Scope) -> Crop:
-    names = order.channels or (order.mirrors.get(source.name) or source.address,)
+def _from_channel(request: HarvestRequest, source: Source, scope: Scope) -> HarvestedRows:
+    names = request.channels or (request.mirrors.get(source.name) or source.address,)
     places = [
-        scope.bench.transport.admit(addresses.conda_channel(order.mirrors.get(name, name))) for name in names
+        scope.measurements.transport.add_address(addresses.conda_channel(request.mirrors.get(name, name)))
+        for name in names
     ]
-    scope.bench.transport.say(f"reading {public(places[0])}")
-    crop = harvest_channel(scope, places, tuple(public(_channel_name(name)) for name in names[1:]))
-    crop.nvrtc = nvrtc.on_channel(scope, places) if order.nvrtc else []
-    return crop
+    scope.measurements.transport.progress(f"reading {public(places[0])}")
+    rows = harvest_channel(scope, places, tuple(public(_channel_name(name)) for name in names[1:]))
+    rows.nvrtc = nvrtc.on_channel(scope, places) if request.nvrtc else []
+    return rows
 
 
-def _withhold_unusable(crop: Crop, catalog: Catalog, source: Source) -> None:
+def _drop_invalid_rows(rows: HarvestedRows, catalog: Catalog, source: Source) -> None:
     """A row that would fail on load, such as one for a CUDA that the facts lack, would stop every command."""
     planned = catalog.with_rows(sources=[source])
 
     def usable(row: Any, subject: str) -> bool:
         problems = list(row_problems(row, planned))
-        crop.skipped += (Remark(subject=subject, message=problem) for problem in dict.fromkeys(problems))
+        rows.skipped += (Remark(subject=subject, message=problem) for problem in dict.fromkeys(problems))
         return not problems
 
-    crop.builds = [row for row in crop.builds if usable(row, describe(row))]
-    planned = planned.with_rows(builds=crop.builds)
-    kept = {Catalog.builds.key(row) for row in crop.builds}
-    crop.companions = [
-        row for row in crop.companions if Catalog.builds.key(row) in kept and usable(row, row.filename)
+    rows.builds = [row for row in rows.builds if usable(row, describe(row))]
+    planned = planned.with_rows(builds=rows.builds)
+    kept = {Catalog.builds.key(row) for row in rows.builds}
+    rows.companions = [
+        row for row in rows.companions if Catalog.builds.key(row) in kept and usable(row, row.filename)
     ]
-    crop.arch_entries = [row for row in crop.arch_entries if usable(row, f"torch {row.torch}'s arch list")]
-    crop.nvrtc = [row for row in crop.nvrtc if usable(row, f"NVRTC {row.version}")]
+    rows.arch_entries = [row for row in rows.arch_entries if usable(row, f"torch {row.torch}'s arch list")]
+    rows.nvrtc = [row for row in rows.nvrtc if usable(row, f"NVRTC {row.version}")]

@@ -11,8 +11,8 @@ from cudaplan.catalog import Catalog, shipped
 from cudaplan.catalog.records import ArchEntries, Build
 from cudaplan.model.hardware import Machine, Os
 from cudaplan.model.versions import matches
-from cudaplan_service.harvest.bench import Bench
 from cudaplan_service.harvest.measure import Measurement
+from cudaplan_service.harvest.measurements import Measurements
 
 COMPANIONS = ("torchaudio", "torchvision")
 
@@ -21,7 +21,7 @@ COMPANIONS = ("torchaudio", "torchvision")
 class Scope:
     source: str
     catalog: Catalog
-    bench: Bench
+    measurements: Measurements
     torch: SpecifierSet | None = None
     os: Os | None = None
     machine: Machine | None = None
@@ -37,7 +37,7 @@ class Scope:
 
     def measured(self, sha256: str) -> Build | None:
         """The row that an earlier harvest, here or shipped, made from this very file."""
-        if self.bench.again or not sha256:
+        if self.measurements.again or not sha256:
             return None
         rows = (row for row in self.catalog.builds if row.sha256 == sha256 and row.evidence == "measured")
         return next(rows, None)

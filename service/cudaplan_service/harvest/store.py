@@ -11,7 +11,7 @@ from cudaplan.catalog.catalog import Table
 from cudaplan.catalog.records import Source
 from cudaplan.catalog.tables import read_table, write_table
 from cudaplan.text import decode
-from cudaplan_service.harvest.report import Crop
+from cudaplan_service.harvest.report import HarvestedRows
 
 
 def replace_file(path: Path, text: str) -> None:
@@ -30,13 +30,13 @@ def replace_file(path: Path, text: str) -> None:
         raise
 
 
-def store(crop: Crop, folder: Path, name: str, new_source: Source | None) -> dict[str, int]:
+def store(rows: HarvestedRows, folder: Path, name: str, new_source: Source | None) -> dict[str, int]:
     """Merge the rows into the folder's tables; return each file's number of rows."""
-    filenames = {build.filename for build in crop.builds if build.filename}
-    keys = {Catalog.builds.key(build) for build in crop.builds}
+    filenames = {build.filename for build in rows.builds if build.filename}
+    keys = {Catalog.builds.key(build) for build in rows.builds}
 
     def stale_build(row: Any) -> bool:
-        return Catalog.builds.key(row) in crop.withdrawn or (row.filename in filenames and not row.folder)
+        return Catalog.builds.key(row) in rows.withdrawn or (row.filename in filenames and not row.folder)
 
     builds = folder / f"builds.{name}.csv"
     gone = {Catalog.builds.key(row) for row in _rows(Catalog.builds, builds) if stale_build(row)} - keys
@@ -49,12 +49,12 @@ def store(crop: Crop, folder: Path, name: str, new_source: Source | None) -> dic
     steps: list[tuple[Table[Any], Path, Iterable[Any], Callable[[Any], bool]]] = [
         (Catalog.sources, folder / f"sources.{name}.csv", [new_source] if new_source else [], _never),
         (Catalog.companions, companions, [], orphan),
-        (Catalog.arch_entries, folder / "arch_entries.csv", crop.arch_entries, _never),
-        (Catalog.nvrtc, folder / "nvrtc.csv", crop.nvrtc, _never),
-        (Catalog.builds, builds, crop.builds, orphan),
-        (Catalog.companions, companions, crop.companions, _never),
+        (Catalog.arch_entries, folder / "arch_entries.csv", rows.arch_entries, _never),
+        (Catalog.nvrtc, folder / "nvrtc.csv", rows.nvrtc, _never),
+        (Catalog.builds, builds, rows.builds, orphan),
+        (Catalog.companions, companions, rows.companions, _never),
     ]
-    counts = {path.name: _merge(table, path, list(rows), drop) for table, path, rows, drop in steps}
+    counts = {path.name: _merge(table, path, list(new), drop) for table, path, new, drop in steps}
     return {file: count for file, count in counts.items() if count}
 
 

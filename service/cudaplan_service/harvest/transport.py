@@ -42,7 +42,7 @@ class _TryAgainError(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Patience:
+class RetryPolicy:
     tries: int = 6
     timeout: float = 30
     """The seconds without a byte after which a connection counts as stalled."""
@@ -58,22 +58,22 @@ def public(address: str) -> str:
 class Transport:
     """HTTP with retries and back-off, and `file:` addresses. One may be shared by threads."""
 
-    def __init__(self, patience: Patience, say: Callable[[str], None] = lambda text: None) -> None:
-        self.patience = patience
-        self.say = say
+    def __init__(self, retries: RetryPolicy, progress: Callable[[str], None] = lambda text: None) -> None:
+        self.retries = retries
+        self.progress = progress
         self.stopped = threading.Event()
-        self._logins: dict[tuple[str, str], tuple[str, str]] = {}
+        self._credentials: dict[tuple[str, str], tuple[str, str]] = {}
         self._local = threading.local()
         self._reads_files = False
 
-    def admit(self, address: str) -> str:
-        """Take an address that the user gave. Its login will serve that server, and no other."""
+    def add_address(self, address: str) -> str:
+        """Strip the credentials from an address that the user gave. They are sent to that server only."""
         parts = urlsplit(address)
         self._reads_files |= parts.scheme == "file"
         if parts.username is None:
             return address
         host = parts.netloc.rpartition("@")[2]
-        self._logins[parts.scheme, host] = (unquote(parts.username), unquote(parts.password or ""))
+        self._credentials[parts.scheme, host] = (unquote(parts.username), unquote(parts.password or ""))
         return parts._replace(netloc=host).geturl()
 
     def page(self, url: str, accept: str = "*/*") -> requests.Response:
@@ -82,7 +82,7 @@ class Transport:
             _ = response.content
             return response
 
-        return self.persist(url, fetch)
+        return self.with_retries(url, fetch)
 
     @contextmanager
     def open(self, url: str, sha256: str = "") -> Iterator[IO[bytes]]:
@@ -90,12 +90,12 @@ class Transport:
         if url.startswith("file:") and self._reads_files:
             with self._open_local(url) as local:
                 yield local
-        elif (size := self.persist(url, lambda: self._size_if_ranges(url))) is not None:
+        elif (size := self.with_retries(url, lambda: self._size_if_ranges(url))) is not None:
             with io.BufferedReader(_RemoteFile(self, url, size), 1 << 16) as remote:
                 yield remote
         else:
             with tempfile.TemporaryFile() as copy:
-                self.persist(url, lambda: self._download(url, copy, sha256))
+                self.with_retries(url, lambda: self._download(url, copy, sha256))
                 yield copy
 
     def get(self, url: str, headers: dict[str, str]) -> requests.Response:
@@ -108,9 +108,9 @@ class Transport:
         response: requests.Response = self._local.session.get(
             url,
             headers=headers,
-            auth=self._logins.get((parts.scheme, parts.netloc)),
+            auth=self._credentials.get((parts.scheme, parts.netloc)),
             stream=True,
-            timeout=self.patience.timeout,
+            timeout=self.retries.timeout,
         )
         if response.ok:
             return response
@@ -122,7 +122,7 @@ class Transport:
         hint = "; it may need a login, in the address or in ~/.netrc" if status in (401, 403) else ""
         raise (MissingError if status == 404 else RefusedError)(f"{public(url)}: HTTP {status}{hint}")
 
-    def persist(self, url: str, attempt: Callable[[], Result]) -> Result:
+    def with_retries(self, url: str, attempt: Callable[[], Result]) -> Result:
         """Call `attempt` until it gets through, or the tries are used up."""
         tries = 0
         while not self.stopped.is_set():
@@ -134,10 +134,10 @@ class Transport:
                 ) from None
             except (_TryAgainError, requests.RequestException, urllib3.exceptions.HTTPError) as error:
                 tries += 1
-                if tries >= self.patience.tries:
+                if tries >= self.retries.tries:
                     raise UnreachableError(f"{public(url)}: {_cause(error)}, in {tries} tries") from None
-                wait = max(self.patience.first_wait * 2 ** (tries - 1), getattr(error, "wait", 0))
-                self.say(f"{public(url).rstrip('/').rpartition('/')[2]}: {_cause(error)}; trying again")
+                wait = max(self.retries.first_wait * 2 ** (tries - 1), getattr(error, "wait", 0))
+                self.progress(f"{public(url).rstrip('/').rpartition('/')[2]}: {_cause(error)}; trying again")
                 self.stopped.wait(min(wait, _LONGEST_WAIT))
         raise UnreachableError("the harvest was stopped")
 
@@ -202,18 +202,18 @@ class _RemoteFile(io.RawIOBase):
         if position < 0:
             raise OSError("a seek before the start of the file")
         if position != self._position:
-            self._hang_up()
+            self._disconnect()
             self._position, self._span = position, _FIRST_RANGE
         return position
 
     def readinto(self, buffer: Any) -> int:
         if self._position >= self._size or not len(buffer):
             return 0
-        block = self._transport.persist(self._url, lambda: self._read(len(buffer)))
+        block = self._transport.with_retries(self._url, lambda: self._read(len(buffer)))
         buffer[: len(block)] = block
         self._position += len(block)
         if self._position == self._range_end:
-            self._hang_up()
+            self._disconnect()
         return len(block)
 
     def _read(self, count: int) -> bytes:
@@ -232,14 +232,14 @@ class _RemoteFile(io.RawIOBase):
                 raise _TryAgainError("the connection was cut")
             return block
         except BaseException:
-            self._hang_up()
+            self._disconnect()
             raise
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if self._response is not None:
             self._response.close()
             self._response = None
 
     def close(self) -> None:
-        self._hang_up()
+        self._disconnect()
         super().close()

@@ -14,67 +14,67 @@ from cudaplan.catalog.records import Build, Companion
 from cudaplan.model.answer import Evidence
 from cudaplan.model.hardware import Target
 from cudaplan.model.versions import Python, matches
-from cudaplan_service.harvest.index import Wheel, list_wheels
+from cudaplan_service.harvest.index import WheelFile, list_wheels
+from cudaplan_service.harvest.locations import Location, locate
 from cudaplan_service.harvest.measure import Measurement
-from cudaplan_service.harvest.placement import Place, place
-from cudaplan_service.harvest.report import Crop, Remark
+from cudaplan_service.harvest.report import HarvestedRows, Remark
 from cudaplan_service.harvest.scope import COMPANIONS, Scope, arch_entries, method, note
 from cudaplan_service.harvest.transport import MissingError, public
 
-Variants = dict[Wheel, list[Wheel]]
+Variants = dict[WheelFile, list[WheelFile]]
 """The wheel to measure, and the wheels of the same build for every Python."""
 
 _NOT_CUDA = re.compile(r"cpu|rocm|xpu")
 
 
-def harvest_index(scope: Scope, address: str) -> Crop:
-    listed = list_wheels(scope.bench.transport, address, "torch")
+def harvest_index(scope: Scope, address: str) -> HarvestedRows:
+    listed = list_wheels(scope.measurements.transport, address, "torch")
     if not listed:
         raise MissingError(f"{public(address)} has no torch wheels for Linux or Windows")
     variants = _variants(wheel for wheel in listed if scope.covers(_release(wheel), wheel.os, wheel.machine))
     known = {wheel: scope.measured(wheel.package.sha256) for wheel in variants}
-    measured = scope.bench.measure(wheel.package for wheel in variants if not known[wheel])
-    crop = Crop()
-    builds: dict[object, tuple[Wheel, Build]] = {}
+    measured = scope.measurements.measure(wheel.package for wheel in variants if not known[wheel])
+    rows = HarvestedRows()
+    builds: dict[object, tuple[WheelFile, Build]] = {}
     for wheel, siblings in variants.items():
         build = known[wheel]
         if measurement := measured.get(wheel.package):
-            build = _build(scope, wheel, measurement, crop)
+            build = _build(scope, wheel, measurement, rows)
         if not build:
             continue
-        if found := place(wheel, siblings, address, default_index=scope.source == "pypi"):
+        if found := locate(wheel, siblings, address, default_index=scope.source == "pypi"):
             build = _as_listed(scope, build, wheel, found)
             # Of two variants for one CUDA, such as cu121 and cu121.with.pypi.cudnn, the plain one is first.
             builds.setdefault(Catalog.builds.key(build), (wheel, build))
         else:
             advice = "pip could not tell it from PyPI's wheel; give it a local version, such as +cu128"
-            crop.skipped.append(Remark(subject=wheel.package.filename, message=advice))
-    crop.builds = [build for _, build in builds.values()]
+            rows.skipped.append(Remark(subject=wheel.package.filename, message=advice))
+    rows.builds = [build for _, build in builds.values()]
     for package in COMPANIONS if builds else ():
-        crop.companions += _companions(scope, address, package, dict(builds.values()))
-    return crop
+        rows.companions += _companions(scope, address, package, dict(builds.values()))
+    return rows
 
 
-def _release(wheel: Wheel) -> Version:
+def _release(wheel: WheelFile) -> Version:
     return Version(wheel.version.public)
 
 
-def _variants(wheels: Iterable[Wheel]) -> Variants:
-    groups: dict[tuple[Version, str, str, str], list[Wheel]] = {}
+def _variants(wheels: Iterable[WheelFile]) -> Variants:
+    groups: dict[tuple[Version, str, str, str], list[WheelFile]] = {}
     for wheel in wheels:
         if not _NOT_CUDA.match(wheel.version.local or "") and "/cpu/" not in wheel.package.url:
             groups.setdefault((wheel.version, wheel.folder, wheel.os, wheel.machine), []).append(wheel)
     return {max(group, key=attrgetter("preference")): group for _, group in sorted(groups.items())}
 
 
-def _build(scope: Scope, wheel: Wheel, measurement: Measurement, crop: Crop) -> Build | None:
+def _build(scope: Scope, wheel: WheelFile, measurement: Measurement, rows: HarvestedRows) -> Build | None:
     if not measurement.cuda or not measurement.targets:
         if measurement.cuda or measurement.targets:
             lack = "no GPU code was found in it" if measurement.cuda else "it does not state its CUDA"
-            crop.skipped.append(Remark(subject=wheel.package.filename, message=lack))
+            rows.skipped.append(Remark(subject=wheel.package.filename, message=lack))
         return None
     if entries := arch_entries(_release(wheel), measurement):
-        crop.arch_entries.append(entries)
+        rows.arch_entries.append(entries)
     key = (_release(wheel), Version(measurement.cuda), scope.source, wheel.os, wheel.machine)
     if not measurement.declared:
         measurement = _confirmed(measurement, scope.known(key))
@@ -105,7 +105,7 @@ def _confirmed(measurement: Measurement, known: Build | None) -> Measurement:
     )
 
 
-def _as_listed(scope: Scope, build: Build, wheel: Wheel, found: Place) -> Build:
+def _as_listed(scope: Scope, build: Build, wheel: WheelFile, found: Location) -> Build:
     """Add what the listing says, which can change while the measured file stays the same."""
     build = build.but(source=scope.source)
     every_python = {python for row in scope.catalog.builds for python in row.pythons}
@@ -124,14 +124,16 @@ def _as_listed(scope: Scope, build: Build, wheel: Wheel, found: Place) -> Build:
     )
 
 
-def _pythons(wheels: list[Wheel], among: Iterable[Python]) -> tuple[Python, ...]:
+def _pythons(wheels: list[WheelFile], among: Iterable[Python]) -> tuple[Python, ...]:
     return tuple(sorted(python for python in among if any(wheel.serves(python) for wheel in wheels)))
 
 
-def _companions(scope: Scope, address: str, package: str, builds: dict[Wheel, Build]) -> Iterator[Companion]:
-    variants = _variants(list_wheels(scope.bench.transport, address, package))
+def _companions(
+    scope: Scope, address: str, package: str, builds: dict[WheelFile, Build]
+) -> Iterator[Companion]:
+    variants = _variants(list_wheels(scope.measurements.transport, address, package))
     candidates = {torch: _candidates(scope, variants, torch) for torch in builds}
-    measured = scope.bench.measure(wheel.package for wheels in candidates.values() for wheel in wheels)
+    measured = scope.measurements.measure(wheel.package for wheels in candidates.values() for wheel in wheels)
     for torch, build in builds.items():
         if any(wheel.package not in measured for wheel in candidates[torch]):
             continue  # The file that failed may be the best match.
@@ -142,12 +144,12 @@ def _companions(scope: Scope, address: str, package: str, builds: dict[Wheel, Bu
             if not (fit and siblings):
                 continue
             named = max(siblings, key=attrgetter("preference"))
-            found = place(named, siblings, address, default_index=scope.source == "pypi")
+            found = locate(named, siblings, address, default_index=scope.source == "pypi")
             # A plan looks for a companion in its build's folder.
             if found and found.folder == build.folder:
                 fits.append((fit, named, found, measured[wheel.package]))
         if fits:
-            fit, named, found, measurement = max(fits, key=lambda it: (it[0].firmness, it[1].version))
+            fit, named, found, measurement = max(fits, key=lambda it: (it[0].rank, it[1].version))
             yield Companion(
                 package=package,
                 torch=build.torch,
@@ -166,7 +168,7 @@ def _companions(scope: Scope, address: str, package: str, builds: dict[Wheel, Bu
             )
 
 
-def _candidates(scope: Scope, wheels: Iterable[Wheel], torch: Wheel) -> list[Wheel]:
+def _candidates(scope: Scope, wheels: Iterable[WheelFile], torch: WheelFile) -> list[WheelFile]:
     """Judged by the listing alone, so that few files need to be read."""
     found = []
     for wheel in wheels:
@@ -178,12 +180,14 @@ def _candidates(scope: Scope, wheels: Iterable[Wheel], torch: Wheel) -> list[Whe
 
 
 class _Fit(NamedTuple):
-    firmness: int
+    rank: int
     evidence: Evidence
     reference: str
 
 
-def _fit(scope: Scope, wheel: Wheel, measurement: Measurement, torch: Wheel, cuda: Version) -> _Fit | None:
+def _fit(
+    scope: Scope, wheel: WheelFile, measurement: Measurement, torch: WheelFile, cuda: Version
+) -> _Fit | None:
     """How firmly a companion goes with a build; nothing where it does not."""
     requirement = SpecifierSet(measurement.torch_requirement)
     if (

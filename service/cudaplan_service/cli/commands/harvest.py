@@ -50,8 +50,8 @@ def command(
     SOURCE is pypi (the default), conda-forge, pytorch-index, or a name of your own with --index or --channel.
     Only new files are read, and a harvest that was cut short goes on where it stopped.
     """
-    from cudaplan_service.harvest.run import Order, harvest
-    from cudaplan_service.harvest.transport import Patience
+    from cudaplan_service.harvest.run import HarvestRequest, harvest
+    from cudaplan_service.harvest.transport import RetryPolicy
 
     settings = load_settings()
     folder = out or settings.site_data
@@ -59,22 +59,22 @@ def command(
         raise InputError("Give --out FOLDER, or name a folder in the site_data setting.", field="out")
     mirrors = settings.mirrors
     indexes = {"pypi": mirrors.pypi, "pytorch-index": mirrors.pytorch_index}
-    order = Order(
+    request = HarvestRequest(
         out=Path(folder).expanduser(),
         cache=Path(settings.home, "harvest"),
         mirrors=mirrors.conda_channels | {name: address for name, address in indexes.items() if address},
         torch=understand(make_request({"torch": torch}), shipped()).torch,
-        patience=Patience(tries=tries, timeout=timeout),
+        retries=RetryPolicy(tries=tries, timeout=timeout),
         **options,
     )
-    report = harvest(order, lambda text: click.echo(text, err=True))
+    report = harvest(request, lambda text: click.echo(text, err=True))
     if as_json:
         echo_json(report)
     else:
-        echo_lines(_lines(report, order.out))
+        echo_lines(_lines(report, request.out))
     in_use = {Path(place).expanduser().resolve() for place in (SHIPPED, settings.site_data) if place}
-    if report.rows and order.out.resolve() not in in_use:
-        click.echo(f"hint: set CUDAPLAN_SITE_DATA={order.out.resolve()} to use these tables", err=True)
+    if report.rows and request.out.resolve() not in in_use:
+        click.echo(f"hint: set CUDAPLAN_SITE_DATA={request.out.resolve()} to use these tables", err=True)
     if report.failed:
         raise SystemExit(3)
 

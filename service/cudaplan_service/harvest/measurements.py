@@ -1,4 +1,4 @@
-"""Measure many files side by side, and keep each result, so that a harvest goes on where it stopped."""
+"""Measure files in parallel and cache each result, so that an interrupted harvest resumes."""
 
 import dataclasses
 import hashlib
@@ -15,13 +15,13 @@ from cudaplan_service.harvest.report import Remark
 from cudaplan_service.harvest.store import replace_file
 from cudaplan_service.harvest.transport import RefusedError, Transport, UnreachableError, public
 
-# Raise this when a measurement's meaning changes, so that kept ones are not used.
-_METHOD = 1
-_LOST_AFTER = 3
+# Raise this when a measurement's meaning changes, so that cached ones are not used.
+_CACHE_VERSION = 1
+_MOST_CONNECTION_FAILURES = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Package:
+class PublishedFile:
     """A published file."""
 
     project: str
@@ -30,7 +30,7 @@ class Package:
     sha256: str = ""
 
 
-class Bench:
+class Measurements:
     def __init__(self, transport: Transport, cache: Path, *, jobs: int, again: bool) -> None:
         self.transport = transport
         self.cache = cache
@@ -39,18 +39,18 @@ class Bench:
         self.fetched = 0
         self.failed: list[Remark] = []
 
-    def measure(self, packages: Iterable[Package]) -> dict[Package, Measurement]:
-        def method(file: IO[bytes], package: Package) -> Any:
+    def measure(self, packages: Iterable[PublishedFile]) -> dict[PublishedFile, Measurement]:
+        def method(file: IO[bytes], package: PublishedFile) -> Any:
             return dataclasses.asdict(measure(file, package.filename, package.project))
 
         return {package: Measurement(**data) for package, data in self.run("build", method, packages).items()}
 
     def run(
-        self, kind: str, method: Callable[[IO[bytes], Package], Any], packages: Iterable[Package]
-    ) -> dict[Package, Any]:
-        """Apply `method` to each file that has no kept result. A file that fails is left out, and noted."""
+        self, kind: str, method: Callable[[IO[bytes], PublishedFile], Any], packages: Iterable[PublishedFile]
+    ) -> dict[PublishedFile, Any]:
+        """Apply `method` to each file that has no cached result. A file that fails is left out, and noted."""
         wanted = list(dict.fromkeys(packages))
-        results = {package: data for package in wanted if (data := self._kept(kind, package)) is not None}
+        results = {package: data for package in wanted if (data := self._cached(kind, package)) is not None}
         missing = [package for package in wanted if package not in results]
         unreachable = 0
         with ThreadPoolExecutor(self.jobs) as pool:
@@ -64,31 +64,33 @@ class Bench:
                         unreachable, outcome = 0, "read"
                     except (BinaryError, RefusedError, UnreachableError) as error:
                         unreachable += isinstance(error, UnreachableError)
-                        if unreachable >= _LOST_AFTER:
+                        if unreachable >= _MOST_CONNECTION_FAILURES:
                             raise
                         reason = error.reason if isinstance(error, BinaryError) else str(error)
                         self.failed.append(Remark(subject=package.filename, message=reason))
                         outcome = "failed"
-                    self.transport.say(f"[{count}/{len(missing)}] {outcome} {package.filename}")
+                    self.transport.progress(f"[{count}/{len(missing)}] {outcome} {package.filename}")
             except BaseException:
                 self.transport.stopped.set()
                 pool.shutdown(cancel_futures=True)
                 raise
         return {package: results[package] for package in wanted if package in results}
 
-    def _apply(self, kind: str, method: Callable[[IO[bytes], Package], Any], package: Package) -> Any:
+    def _apply(
+        self, kind: str, method: Callable[[IO[bytes], PublishedFile], Any], package: PublishedFile
+    ) -> Any:
         with self.transport.open(package.url, package.sha256) as file:
             data = method(file, package)
         replace_file(self._path(kind, package), json.dumps({"filename": package.filename, "data": data}))
         return data
 
-    def _kept(self, kind: str, package: Package) -> Any:
+    def _cached(self, kind: str, package: PublishedFile) -> Any:
         try:
             return None if self.again else json.loads(self._path(kind, package).read_bytes())["data"]
         except (OSError, ValueError, LookupError, TypeError):
             return None
 
-    def _path(self, kind: str, package: Package) -> Path:
+    def _path(self, kind: str, package: PublishedFile) -> Path:
         # Indexes never change a published file, so its address will do where no digest is listed.
-        identity = f"{_METHOD} {kind} {package.sha256 or public(package.url)}"
+        identity = f"{_CACHE_VERSION} {kind} {package.sha256 or public(package.url)}"
         return self.cache / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.json"
