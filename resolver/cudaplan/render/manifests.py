@@ -10,11 +10,12 @@ from cudaplan.resolution import Resolver
 from cudaplan.resolution.commands import (
     ENVIRONMENT_NAME,
     Shell,
-    index_options,
     join,
     package_name,
     pip_build,
+    pip_lines,
     set_variable,
+    uv_index_lines,
 )
 
 
@@ -33,7 +34,7 @@ def environment_yml(answer: Answer, plan: Plan, resolver: Resolver) -> str:
     lines += [f"name: {ENVIRONMENT_NAME}", "channels:", *(f"  - {_scalar(channel)}" for channel in channels)]
     lines += ["dependencies:", *(f"  - {_scalar(spec)}" for spec in conda_specs(plan) or ["pip"])]
     if plan.requirements:
-        lines += ["  - pip:", *(f"      - {_scalar(line)}" for line in _pip_lines(plan))]
+        lines += ["  - pip:", *(f"      - {_scalar(line)}" for line in pip_lines(plan))]
     if plan.env:
         lines += ["variables:", *(f"  {name}: {quoted(value)}" for name, value in plan.env.items())]
     return "\n".join(lines) + "\n"
@@ -44,7 +45,7 @@ def requirements_txt(answer: Answer, plan: Plan, resolver: Resolver) -> str:
     lines = (
         header(answer, plan, plan.prerequisites) + _variables(plan) + _build_step(plan, "After installing it")
     )
-    return "\n".join(lines + _pip_lines(plan)) + "\n"
+    return "\n".join(lines + pip_lines(plan)) + "\n"
 
 
 def pyproject_toml(answer: Answer, plan: Plan, resolver: Resolver) -> str:
@@ -73,23 +74,7 @@ def pyproject_toml(answer: Answer, plan: Plan, resolver: Resolver) -> str:
             "[tool.uv.extra-build-variables]",
             *(f"{quoted(name)} = {{ {variables} }}" for name in built),
         ]
-    if plan.index_url:
-        lines += ["", "[[tool.uv.index]]", f"url = {quoted(plan.index_url)}", "default = true"]
-    # Each link is `<index>/<package>/`. `explicit` keeps every other package away from that index.
-    pages = [link.rstrip("/").rpartition("/") for link in plan.find_links]
-    if pages:
-        lines += [
-            "",
-            "[[tool.uv.index]]",
-            'name = "pytorch"',
-            f"url = {quoted(pages[0][0])}",
-            "explicit = true",
-        ]
-        lines += [
-            "",
-            "[tool.uv.sources]",
-            *(f'{package} = {{ index = "pytorch" }}' for _, _, package in pages),
-        ]
+    lines += uv_index_lines(plan)
     return "\n".join(lines) + "\n"
 
 
@@ -97,11 +82,6 @@ def _scalar(text: str) -> str:
     return (
         text if re.fullmatch(r"[a-z][a-z0-9_-]*(?:[=<>][\w.*+=<>,]+)|pip|conda-forge", text) else quoted(text)
     )
-
-
-def _pip_lines(plan: Plan) -> list[str]:
-    options = index_options(plan)
-    return [*map(" ".join, zip(options[::2], options[1::2], strict=True)), *plan.requirements]
 
 
 def _shell(plan: Plan) -> Shell:

@@ -1,5 +1,6 @@
 """The commands that install a plan, and how each shell wants them written."""
 
+import json
 import re
 from collections.abc import Iterable
 from typing import Literal
@@ -34,6 +35,29 @@ def set_variable(name: str, value: str, shell: Shell) -> str:
 def index_options(plan: Plan) -> list[str]:
     options = ["--index-url", plan.index_url] if plan.index_url else []
     return options + [word for link in plan.find_links for word in ("--find-links", link)]
+
+
+def index_lines(plan: Plan) -> list[str]:
+    """The plan's indexes, as lines of a requirements file."""
+    options = index_options(plan)
+    return [f"{option} {address}" for option, address in zip(options[::2], options[1::2], strict=True)]
+
+
+def pip_lines(plan: Plan) -> list[str]:
+    return [*index_lines(plan), *plan.requirements]
+
+
+def uv_index_lines(plan: Plan) -> list[str]:
+    """The plan's indexes, as tables of a pyproject.toml. Each table starts with an empty line."""
+    lines = []
+    if plan.index_url:
+        lines += ["", "[[tool.uv.index]]", f"url = {json.dumps(plan.index_url)}", "default = true"]
+    # Each link is `<index>/<package>/`. `explicit` keeps every other package away from that index.
+    if pages := [link.rstrip("/").rpartition("/") for link in plan.find_links]:
+        index = json.dumps(pages[0][0])
+        lines += ["", "[[tool.uv.index]]", 'name = "pytorch"', f"url = {index}", "explicit = true"]
+        lines += ["", "[tool.uv.sources]", *(f'{name} = {{ index = "pytorch" }}' for _, _, name in pages)]
+    return lines
 
 
 def pip_install(plan: Plan) -> list[str]:

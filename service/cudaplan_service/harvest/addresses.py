@@ -1,6 +1,5 @@
 """Where the user's pip and conda fetch from."""
 
-import configparser
 import os
 from pathlib import Path
 from typing import Any
@@ -11,26 +10,12 @@ from rattler import Channel
 
 from cudaplan.errors import InputError
 from cudaplan.text import decode
-from cudaplan_service.solve.pip_settings import config_files
+from cudaplan_service.solve import pip_settings
 
 
 def pip_index() -> str:
     """pip's `index-url`, or else the index client's default."""
-    if address := os.environ.get("PIP_INDEX_URL"):
-        return address
-    settings = configparser.RawConfigParser(strict=False)
-    for path in filter(Path.is_file, config_files(os.environ)):
-        try:
-            settings.read_string(decode(path.read_bytes()))
-        except (configparser.Error, OSError):
-            # The parser's message would quote the line, which may hold a password.
-            raise InputError(f"pip's settings in {path} cannot be read; give --index") from None
-    found = (
-        settings.get(section, key, fallback="")
-        for section in ("install", "global")
-        for key in ("index-url", "index_url")
-    )
-    return next(filter(None, found), PYPI_SIMPLE_ENDPOINT)
+    return pip_settings.read(os.environ).get("index-url", PYPI_SIMPLE_ENDPOINT)
 
 
 def conda_channel(channel: str) -> str:

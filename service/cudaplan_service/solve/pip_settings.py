@@ -1,4 +1,4 @@
-"""pip's indexes and certificates, as uv wants them: uv reads none of pip's settings."""
+"""Read pip's settings, and pass them on to uv, which reads none of them."""
 
 import configparser
 import os
@@ -12,7 +12,7 @@ from cudaplan.text import decode
 _INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL")
 
 
-def config_files(environ: Mapping[str, str]) -> Iterator[Path]:
+def _config_files(environ: Mapping[str, str]) -> Iterator[Path]:
     """pip's files, the weakest first."""
     named = environ.get("PIP_CONFIG_FILE")
     if named == os.devnull:
@@ -40,7 +40,7 @@ def config_files(environ: Mapping[str, str]) -> Iterator[Path]:
 def read(environ: Mapping[str, str]) -> dict[str, str]:
     """The options of `pip install`: variables win over `[install]`, which wins over `[global]`."""
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
-    for path in config_files(environ):
+    for path in _config_files(environ):
         parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#", ";"))
         try:
             parser.read_string(decode(path.read_bytes()))
@@ -54,7 +54,7 @@ def read(environ: Mapping[str, str]) -> dict[str, str]:
             if parser.has_section(section):
                 options.update((_key(key), value.strip("\"'")) for key, value in parser.items(section))
     variables = {
-        _key(name[4:]): value for name, value in environ.items() if name.startswith("PIP_") and value
+        _key(name[4:]): value.strip() for name, value in environ.items() if name.startswith("PIP_") and value
     }
     return {
         key: value for key, value in (sections["global"] | sections["install"] | variables).items() if value
@@ -74,7 +74,7 @@ def for_uv(environ: Mapping[str, str], index_url: str | None) -> tuple[dict[str,
     variables, flags = {}, []
     if not any(environ.get(name) for name in _INDEX_VARIABLES):
         if "index-url" in pip:
-            variables["UV_DEFAULT_INDEX"] = pip["index-url"].strip()
+            variables["UV_DEFAULT_INDEX"] = pip["index-url"]
         if "extra-index-url" in pip:
             variables["UV_INDEX"] = " ".join(pip["extra-index-url"].split())
             # As pip does. uv's own default would stop at an extra index's stale copy of a package.

@@ -11,7 +11,7 @@ from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Build
 from cudaplan.errors import OutsideError
 from cudaplan.model.answer import Plan
-from cudaplan.resolution.commands import ENVIRONMENT_NAME, Shell, package_name, set_variable
+from cudaplan.resolution.commands import ENVIRONMENT_NAME, Shell, index_lines, package_name, set_variable
 from cudaplan_service.solve.conda import Conda, CondaPackage, explicit_file
 from cudaplan_service.solve.errors import UnsolvableError
 from cudaplan_service.solve.result import (
@@ -24,7 +24,7 @@ from cudaplan_service.solve.result import (
     Package,
     TargetMachine,
 )
-from cudaplan_service.solve.uv import PipPackage, Uv, hashed_file, index_lines
+from cudaplan_service.solve.uv import PipPackage, Uv, hashed_file
 from cudaplan_service.solve.workspace import Workspace
 
 

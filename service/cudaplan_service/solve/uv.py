@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from packaging import pylock
 from packaging.version import Version
 from uv import find_uv_bin
 
 from cudaplan.errors import InputError, OutsideError
 from cudaplan.model.answer import Plan
+from cudaplan.resolution.commands import index_lines
 from cudaplan_service.processes import Finished, without_credentials
 from cudaplan_service.solve import pip_settings
 from cudaplan_service.solve.errors import UnsolvableError, last_lines, outside_fault
@@ -52,11 +54,6 @@ class PipPackage:
         # `==2.13.0` would also accept a 2.13.0+cpu that lies on the machine, and then fail on its hash.
         exact = self.name.startswith("torch") and "+" not in self.version
         return f"{self.name}{'===' if exact else '=='}{self.version}"
-
-
-def index_lines(plan: Plan) -> list[str]:
-    index = [f"--index-url {plan.index_url}"] if plan.index_url else []
-    return index + [f"--find-links {link}" for link in plan.find_links]
 
 
 def hashed_file(packages: Sequence[PipPackage], plan: Plan) -> str:
@@ -147,7 +144,6 @@ class Uv:
                 f"Solving with uv for {_platform(target)}: {' '.join(plan.requirements)}"
             )
             options: list[str | Path] = [
-                "--generate-hashes",
                 *["--constraints", constraints.name] * bool(pinned),
             ]
             try:
@@ -160,7 +156,7 @@ class Uv:
                 ):
                     raise
                 packages = self._compile(lines, target, *options)
-            return [vars(_read(item)) for item in packages if item["name"] not in {*provided, *pinned}]
+            return [vars(_read(item)) for item in packages if item.name not in {*provided, *pinned}]
 
         return [
             PipPackage(**item)
@@ -184,20 +180,29 @@ class Uv:
 
     def _compile(
         self, lines: Sequence[str], target: TargetMachine, *options: str | Path
-    ) -> list[dict[str, Any]]:
+    ) -> Sequence[pylock.Package]:
         wanted, solution = (
             self.workspace.scratch / "requirements.in",
             self.workspace.scratch / "solution.toml",
         )
         wanted.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-        command = ["pip", "compile", wanted.name, "--format", "pylock.toml", "--no-header", *options]
+        command = [
+            "pip",
+            "compile",
+            wanted.name,
+            "--format",
+            "pylock.toml",
+            "--no-header",
+            "--generate-hashes",
+        ]
+        command += options
         command += [*self._interpreter(target.python), "--python-platform", _platform(target)]
         finished = self.run(*command, *["--refresh"] * self.workspace.refresh, stdout=solution)
         if finished.status == 0:
-            packages: list[dict[str, Any]] = tomllib.loads(solution.read_text(encoding="utf-8")).get(
-                "packages", []
-            )
-            return packages
+            try:
+                return pylock.Pylock.from_dict(tomllib.loads(solution.read_text(encoding="utf-8"))).packages
+            except pylock.PylockValidationError as error:
+                raise OutsideError(f"uv's solution is not a valid lock: {error}") from None
         if fault := outside_fault(finished.output):
             raise OutsideError(f"uv could not solve: {fault} ({last_lines(finished.output, 1)})")
         if re.search(
@@ -221,22 +226,20 @@ class Uv:
         return path
 
 
-def _read(package: Mapping[str, Any]) -> PipPackage:
-    """One entry of a pylock.toml."""
-    files = package.get("wheels") or [package[kind] for kind in ("sdist", "archive") if kind in package]
-    place = package.get("vcs") or package.get("archive") or {}
-    url = place.get("url")
-    if "vcs" in package:
-        url = f"{place['type']}+{url}@{place['commit-id']}"
-    if url and place.get("subdirectory"):
-        url += f"#subdirectory={place['subdirectory']}"
+def _read(package: pylock.Package) -> PipPackage:
+    named = package.wheels or [*filter(None, [package.sdist])]
+    files = named or [*filter(None, [package.archive])]
+    place = package.vcs or package.archive
+    url = place.url if place else None
+    if vcs := package.vcs:
+        url = f"{vcs.type}+{url}@{vcs.commit_id}"
+    if place and url and place.subdirectory:
+        url += f"#subdirectory={place.subdirectory}"
     return PipPackage(
-        name=package["name"],
-        version=package.get("version", ""),
-        hashes=sorted(
-            {f"sha256:{file['hashes']['sha256']}" for file in files if "sha256" in file.get("hashes", {})}
-        ),
+        name=package.name,
+        version=str(package.version or ""),
+        hashes=sorted({f"sha256:{file.hashes['sha256']}" for file in files if "sha256" in file.hashes}),
         url=url and without_credentials(url),
-        files=[re.split(r"[/\\]", file.get("url") or file["path"])[-1] for file in files],
-        size=max((file["size"] for file in files if "size" in file), default=None),
+        files=[file.filename for file in named],
+        size=max((file.size for file in files if file.size), default=None),
     )

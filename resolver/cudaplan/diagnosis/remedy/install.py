@@ -10,7 +10,7 @@ from packaging.version import Version
 from cudaplan.diagnosis.remedy.case import SHELLS, Case, joined, setting
 from cudaplan.diagnosis.result import Remedy
 from cudaplan.model.answer import Plan
-from cudaplan.resolution.commands import Shell, conda_options, index_options, join, pip_install
+from cudaplan.resolution.commands import Shell, conda_options, join, pip_install, pip_lines, uv_index_lines
 
 _OF_THE_BUILD = ("torch_missing_arch", "known_fault", "no_such_build", "ptx_fallback")
 
@@ -71,24 +71,15 @@ def _has_wheel(plan: Plan) -> bool:
 
 
 def _lines(plan: Plan, syntax: str) -> Iterator[str]:
-    options = index_options(plan)
-    pip_lines = [*map(" ".join, zip(options[::2], options[1::2], strict=True)), *plan.requirements]
+    wheels = pip_lines(plan)
     if syntax == "requirements.txt":
-        yield from pip_lines
+        yield from wheels
     elif syntax == "environment.yml":
         yield from (f"- {json.dumps(spec)}" for spec in plan.conda.specs)
-        yield from ["- pip:"] * bool(pip_lines) + [f"    - {json.dumps(line)}" for line in pip_lines]
+        yield from ["- pip:"] * bool(wheels) + [f"    - {json.dumps(line)}" for line in wheels]
     elif syntax == "pyproject.toml":
         yield f"dependencies = {json.dumps(plan.requirements)}"
-        pages = [link.rstrip("/").rpartition("/") for link in plan.find_links]
-        if pages:
-            yield from (
-                "[[tool.uv.index]]",
-                'name = "pytorch"',
-                f"url = {json.dumps(pages[0][0])}",
-                "explicit = true",
-            )
-            yield from ("[tool.uv.sources]", *(f'{name} = {{ index = "pytorch" }}' for _, _, name in pages))
+        yield from filter(None, uv_index_lines(plan))
     else:
         start, shell = ("RUN ", "sh") if syntax == "Dockerfile" else ("", syntax)
         if not _has_wheel(plan):
