@@ -11,7 +11,7 @@ from packaging.version import Version
 
 import cudaplan
 from cudaplan.catalog import shipped
-from cudaplan.fleet.cover import Option, fewest
+from cudaplan.fleet.cover import Option, minimum_cover
 from cudaplan.model.answer import Request
 from cudaplan.resolution import Resolver
 from cudaplan.resolution.search import assess, mismatch, ordered
@@ -113,18 +113,18 @@ def test_many_more_random_fleets(plan):
     assert {check_against_brute_force(plan, seed) for seed in range(10, 200)} >= {1, 2, 3}
 
 
-@given(st.lists(st.tuples(st.integers(1, 255), st.integers(0, 5)), max_size=8))
+@given(st.lists(st.tuples(st.frozensets(st.integers(0, 7), min_size=1), st.integers(0, 5)), max_size=8))
 def test_the_cover_is_exact_for_any_sets(pairs):
     options = [Option(members, (rank,)) for members, rank in pairs]
 
     def members_of(chosen):
-        return {place for option in chosen for place in range(8) if option.members >> place & 1}
+        return {member for option in chosen for member in option.members}
 
     def cost(chosen):
         return len(chosen), sorted((option.rank for option in chosen), reverse=True)
 
     subsets = (chosen for size in range(len(options) + 1) for chosen in combinations(options, size))
-    found = fewest(options, [1] * 8)
+    found = minimum_cover(options, dict.fromkeys(range(8), 1))
     assert members_of(found) == members_of(options)
     assert cost(found) == min(cost(chosen) for chosen in subsets if members_of(chosen) == members_of(options))
 

@@ -1,51 +1,41 @@
-"""The exact minimum set cover, over sets held as the bits of an integer.
+"""The exact minimum set cover.
 
-A build serves a span of GPU generations and of drivers, so few different remainders ever come up,
-and remembering each one's best cover keeps the search small.
+A build serves a range of GPU generations and of drivers, so few different remainders ever come up,
+and caching each one's best cover keeps the search small.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
+Member = TypeVar("Member", bound=Hashable)
 Rank = tuple[int, ...]
 
 
-class Option(NamedTuple):
-    members: int
+class Option(NamedTuple, Generic[Member]):
+    members: frozenset[Member]
     rank: Rank
     """Lower is better."""
 
 
-def bits(members: int) -> Iterator[int]:
-    """The places of the bits that are set."""
-    while members:
-        lowest = members & -members
-        yield lowest.bit_length() - 1
-        members ^= lowest
+def minimum_cover(options: Sequence[Option[Member]], weights: Mapping[Member, int]) -> list[Option[Member]]:
+    """The fewest options that hold every member which any option holds, the best rank first.
 
-
-def fewest(options: Sequence[Option], weights: Sequence[int]) -> list[Option]:
-    """The fewest options that hold every member which any holds, the best rank first.
-
-    Among equally few, the worst rank is as good as can be, then the next worst; then the options are the widest.
+    Among equally small covers, the best worst rank wins, then the next worst, then the greatest total weight.
     """
-    width = {option: sum(weights[place] for place in bits(option.members)) for option in options}
-    holders: dict[int, list[Option]] = {}
-    for option in options:
-        for place in bits(option.members):
-            holders.setdefault(place, []).append(option)
-    hardest_first = sorted(holders, key=lambda place: len(holders[place]))
+    weight = {option: sum(weights[member] for member in option.members) for option in options}
+    holders = {member: [option for option in options if member in option.members] for member in weights}
+    rarest_first = sorted(filter(holders.get, holders), key=lambda member: len(holders[member]))
 
-    def cost(chosen: tuple[Option, ...]) -> tuple[int, list[Rank], int]:
-        return len(chosen), sorted((o.rank for o in chosen), reverse=True), -sum(width[o] for o in chosen)
+    def cost(chosen: tuple[Option[Member], ...]) -> tuple[int, list[Rank], int]:
+        return len(chosen), sorted((o.rank for o in chosen), reverse=True), -sum(weight[o] for o in chosen)
 
     @cache
-    def cover(remaining: int) -> tuple[Option, ...]:
+    def cover(remaining: frozenset[Member]) -> tuple[Option[Member], ...]:
         if not remaining:
             return ()
         # Some option must hold this member, so trying each of its holders misses no cover.
-        place = next(place for place in hardest_first if remaining >> place & 1)
-        return min(((option, *cover(remaining & ~option.members)) for option in holders[place]), key=cost)
+        member = next(member for member in rarest_first if member in remaining)
+        return min(((option, *cover(remaining - option.members)) for option in holders[member]), key=cost)
 
-    return sorted(cover(sum(1 << place for place in holders)), key=lambda option: option.rank)
+    return sorted(cover(frozenset(rarest_first)), key=lambda option: option.rank)

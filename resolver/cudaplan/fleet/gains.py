@@ -6,35 +6,34 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from cudaplan.catalog.records import Build
-from cudaplan.fleet.cover import bits
+from cudaplan.fleet.grouping import Assignment, Grouping, NodeType, NodeTypes
 from cudaplan.fleet.hostlist import summary
-from cudaplan.fleet.matching import Kind, Matching, Share
 from cudaplan.fleet.nodes import Node
 from cudaplan.fleet.result import DriverChange, Gain
 
-Upgrades = dict[Kind, int]
+Upgrades = dict[NodeType, int]
 
 
-class Holdup(NamedTuple):
-    members: int
-    freed: Build
-    """What the others of the group would have."""
+class Bottleneck(NamedTuple):
+    members: NodeTypes
+    build_without: Build
+    """What the rest of the group would have without these members."""
 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def holdup(matching: Matching, share: Share) -> Holdup | None:
-    """The kinds that can go least far alone, as many as must leave for the rest to get a newer torch."""
-    if matching.judge.question.oldest:
+def bottleneck(grouping: Grouping, assignment: Assignment) -> Bottleneck | None:
+    """The types with the oldest best build: as many as must leave for the rest to get a newer torch."""
+    if grouping.checker.question.oldest:
         return None
-    alone = {place: matching.best_rank(1 << place) for place in bits(share.members)}
+    alone = {one: grouping.best_rank(frozenset([one])) for one in assignment.members}
     for limit in sorted(set(alone.values()), reverse=True)[:-1]:
-        holding = sum(1 << place for place, rank in alone.items() if rank >= limit)
-        freed = next(matching.builds_for(share.members & ~holding))
-        if freed.torch > share.build.torch:
-            return Holdup(holding, freed)
+        oldest = frozenset(one for one, rank in alone.items() if rank >= limit)
+        build = next(grouping.builds_for(assignment.members - oldest))
+        if build.torch > assignment.build.torch:
+            return Bottleneck(oldest, build)
     return None
 
 
@@ -42,21 +41,24 @@ class Advisor:
     """For one platform; `elsewhere` are the torch versions of the other platforms' environments."""
 
     def __init__(
-        self, matching: Matching, nodes: Mapping[Kind, Sequence[Node]], elsewhere: Sequence[Version]
+        self, grouping: Grouping, nodes: Mapping[NodeType, Sequence[Node]], elsewhere: Sequence[Version]
     ) -> None:
-        self.matching, self.judge, self.nodes, self.elsewhere = matching, matching.judge, nodes, elsewhere
+        self.grouping, self.checker, self.nodes, self.elsewhere = grouping, grouping.checker, nodes, elsewhere
 
     def gains(self) -> Iterator[Gain]:
         seen = []
-        for share in self.matching.shares:
-            if found := holdup(self.matching, share):
-                yield self._split(share, found)
-                builds = self.matching.builds_for(share.members & ~found.members)
-                if upgrades := self._least_upgrades(builds, self._kinds(found.members)):
+        for assignment in self.grouping.assignments:
+            if found := bottleneck(self.grouping, assignment):
+                yield self._split(assignment, found)
+                builds = self.grouping.builds_for(assignment.members - found.members)
+                if upgrades := self._least_upgrades(builds, found.members):
                     seen.append(upgrades)
-                    count = len(self._nodes(self._kinds(share.members)))
-                    outcome = f"their group of {count:,} would have torch {found.freed.torch} in place of {share.build.torch}"
-                    yield self._upgrade(upgrades, outcome, [*self._others(share), found.freed.torch])
+                    count = len(self._nodes(assignment.members))
+                    now, then = assignment.build.torch, found.build_without.torch
+                    outcome = f"their group of {count:,} would have torch {then} in place of {now}"
+                    yield self._upgrade(
+                        upgrades, outcome, [*self._others(assignment), found.build_without.torch]
+                    )
         upgrades, versions = self._ideal()
         if upgrades and upgrades not in seen:
             listed = ", ".join(map(str, sorted([*versions, *self.elsewhere], reverse=True)))
@@ -65,23 +67,23 @@ class Advisor:
             )
             yield self._upgrade(upgrades, outcome, versions)
 
-    def _split(self, share: Share, found: Holdup) -> Gain:
-        held = self._nodes(self._kinds(found.members))
-        others = len(self._nodes(self._kinds(share.members))) - len(held)
+    def _split(self, assignment: Assignment, found: Bottleneck) -> Gain:
+        held = self._nodes(found.members)
+        others = len(self._nodes(assignment.members)) - len(held)
         gpus = sorted({gpu.name for node in held for gpu in node.equipment.gpus})
-        branches = sorted({kind.branch for kind in self._kinds(found.members) if kind.branch})
+        branches = sorted({node_type.branch for node_type in found.members if node_type.branch})
         what = ", ".join(gpus[:3]) + ", …" * (len(gpus) > 3)
         what += f"; driver {', '.join(map(str, branches))}" if branches else ""
-        glibcs = sorted({kind.glibc for kind in self._kinds(found.members) if kind.glibc})
+        glibcs = sorted({node_type.glibc for node_type in found.members if node_type.glibc})
         what += f"; glibc {', '.join(map(str, glibcs))}" if glibcs else ""
-        own = next(self.matching.builds_for(found.members)).torch
+        own = next(self.grouping.builds_for(found.members)).torch
         return Gain(
             change="split",
             message=f"{summary(node.name for node in held)} ({what}) {'holds' if len(held) == 1 else 'hold'} "
-            f"{counted(others, 'other node')} at torch {share.build.torch}. With one more environment, "
-            f"{'that one' if others == 1 else 'those'} would have torch {found.freed.torch}.",
+            f"{counted(others, 'other node')} at torch {assignment.build.torch}. With one more environment, "
+            f"{'that one' if others == 1 else 'those'} would have torch {found.build_without.torch}.",
             nodes=tuple(node.name for node in held),
-            torch=self._versions([*self._others(share), own, found.freed.torch]),
+            torch=self._versions([*self._others(assignment), own, found.build_without.torch]),
         )
 
     def _upgrade(self, upgrades: Upgrades, outcome: str, versions: list[Version]) -> Gain:
@@ -101,56 +103,66 @@ class Advisor:
             torch=self._versions(versions),
         )
 
-    def _least_upgrades(self, builds: Iterable[Build], kinds: list[Kind]) -> Upgrades | None:
-        ways = (way for build in builds if (way := self._upgrades(build, kinds)) is not None)
+    def _least_upgrades(self, builds: Iterable[Build], types: NodeTypes) -> Upgrades | None:
+        ways = (way for build in builds if (way := self._upgrades(build, types)) is not None)
         return min(
             ways, key=lambda way: (sum(len(self.nodes[k]) for k in way), sum(way.values())), default=None
         )
 
-    def _upgrades(self, build: Build, kinds: Iterable[Kind]) -> Upgrades | None:
-        """The lowest newer branch for each kind that needs one to run the build; none where one cannot."""
+    def _upgrades(self, build: Build, types: Iterable[NodeType]) -> Upgrades | None:
+        """The lowest newer branch for each type that needs one to run the build; none where one cannot."""
         upgrades = {}
-        for kind in kinds:
-            if not self.judge.serves(build, kind):
-                newer = (b for b in self.judge.catalog.branches if kind.branch and b > kind.branch)
-                branch = next((b for b in newer if self.judge.serves(build, kind._replace(branch=b))), None)
+        for node_type in types:
+            if not self.checker.serves(build, node_type):
+                newer = (
+                    b for b in self.checker.catalog.branches if node_type.branch and b > node_type.branch
+                )
+                branch = next(
+                    (b for b in newer if self.checker.serves(build, node_type._replace(branch=b))), None
+                )
                 if branch is None:
                     return None
-                upgrades[kind] = branch
+                upgrades[node_type] = branch
         return upgrades
 
     def _ideal(self) -> tuple[Upgrades, list[Version]]:
         """The best grouping that any drivers allow, and the upgrades that it takes."""
-        now = self.matching
-        kinds = self._kinds(now.served)
-        if now.lenient & now.served or self.judge.question.oldest or not any(kind.branch for kind in kinds):
+        now = self.grouping
+        types = now.served
+        if (
+            now.limited & now.served
+            or self.checker.question.oldest
+            or not any(node_type.branch for node_type in types)
+        ):
             return {}, []
-        counts: dict[Kind, int] = {}
-        for kind in kinds:
-            free = kind._replace(branch=None)
-            counts[free] = counts.get(free, 0) + len(self.nodes[kind])
-        ideal = Matching(self.judge, counts)
-        ranks = [sorted((self.judge.rank(s.build) for s in m.shares), reverse=True) for m in (ideal, now)]
+        counts: dict[NodeType, int] = {}
+        for node_type in filter(types.__contains__, now.counts):
+            free = node_type._replace(branch=None)
+            counts[free] = counts.get(free, 0) + len(self.nodes[node_type])
+        ideal = Grouping(self.checker, counts)
+        ranks = [
+            sorted((self.checker.rank(s.build) for s in m.assignments), reverse=True) for m in (ideal, now)
+        ]
         if (len(ranks[0]), ranks[0]) >= (len(ranks[1]), ranks[1]):
             return {}, []
         upgrades: Upgrades = {}
-        for share in ideal.shares:
-            free_kinds = {ideal.kinds[place] for place in bits(share.members)}
-            members = [kind for kind in kinds if kind._replace(branch=None) in free_kinds]
-            needed = self._least_upgrades(ideal.builds_for(share.members), members)
+        for assignment in ideal.assignments:
+            members = frozenset(one for one in types if one._replace(branch=None) in assignment.members)
+            needed = self._least_upgrades(ideal.builds_for(assignment.members), members)
             if needed is None:
                 return {}, []
             upgrades |= needed
-        return upgrades, [share.build.torch for share in ideal.shares]
+        return upgrades, [assignment.build.torch for assignment in ideal.assignments]
 
-    def _kinds(self, members: int) -> list[Kind]:
-        return [self.matching.kinds[place] for place in bits(members)]
+    def _nodes(self, types: Iterable[NodeType]) -> list[Node]:
+        wanted = set(types)
+        return sorted(
+            (node for one, nodes in self.nodes.items() if one in wanted for node in nodes),
+            key=lambda node: node.line,
+        )
 
-    def _nodes(self, kinds: Iterable[Kind]) -> list[Node]:
-        return sorted((node for kind in kinds for node in self.nodes[kind]), key=lambda node: node.line)
-
-    def _others(self, share: Share) -> list[Version]:
-        return [other.build.torch for other in self.matching.shares if other is not share]
+    def _others(self, assignment: Assignment) -> list[Version]:
+        return [other.build.torch for other in self.grouping.assignments if other is not assignment]
 
     def _versions(self, here: list[Version]) -> tuple[str, ...]:
         return tuple(map(str, sorted([*here, *self.elsewhere], reverse=True)))

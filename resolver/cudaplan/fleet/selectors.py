@@ -21,10 +21,10 @@ _PLAIN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
 Labels = Mapping[str, str]
 
 
-def selector(nodes: Sequence[Node], everyone: Mapping[str, Labels], format: Format) -> Selector:
-    """`everyone` holds each host that has a GPU or may have one, served or not."""
+def selector(nodes: Sequence[Node], all_hosts: Mapping[str, Labels], format: Format) -> Selector:
+    """`all_hosts` holds each host that has a GPU or may have one, served or not."""
     own = {node.name for node in nodes}
-    others = {name: labels for name, labels in everyone.items() if name not in own}
+    others = {name: labels for name, labels in all_hosts.items() if name not in own}
     return Selector(
         slurm=_slurm(own, list(others)) if format != "kubernetes" else None,
         kubernetes=_kubernetes(nodes, list(others.values())) if format != "slurm" else None,

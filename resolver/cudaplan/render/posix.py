@@ -5,8 +5,8 @@ from packaging.specifiers import SpecifierSet
 from cudaplan.errors import FileRefusedError
 from cudaplan.model.answer import Answer, Plan, Prerequisite
 from cudaplan.model.versions import Python, version_of
+from cudaplan.render.gpu_check import SKIP_HINT, expected_gpus, planned_for
 from cudaplan.render.header import header
-from cudaplan.render.machine import SKIP_HINT, expected_gpus, planned_for
 from cudaplan.resolution import Resolver
 from cudaplan.resolution.commands import conda_options, join, pip_steps, quote, set_variable
 

@@ -4,8 +4,8 @@ import re
 
 from cudaplan.errors import FileRefusedError
 from cudaplan.model.answer import Answer, Plan
+from cudaplan.render.gpu_check import SKIP_HINT, ExpectedGpu, expected_gpus, planned_for
 from cudaplan.render.header import comment, header
-from cudaplan.render.machine import SKIP_HINT, Expected, expected_gpus, planned_for
 from cudaplan.resolution import Resolver
 from cudaplan.resolution.commands import Shell, conda_options, join, pip_steps, set_variable
 
@@ -55,7 +55,7 @@ def powershell_script(answer: Answer, plan: Plan, resolver: Resolver) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _powershell_gpus(expected: list[Expected]) -> list[str]:
+def _powershell_gpus(expected: list[ExpectedGpu]) -> list[str]:
     return [
         "if ($env:CUDAPLAN_SKIP_GPU_CHECK -ne '1') {",
         f"    if (-not (Get-Command nvidia-smi -ErrorAction SilentlyContinue)) {{ throw 'cudaplan: {_NO_GPU}' }}",
@@ -195,7 +195,7 @@ def _step(command: str, why: str) -> list[str]:
     return [f'set "why={why}"', command, "if %ERRORLEVEL% neq 0 goto fail"]
 
 
-def _cmd_gpu(expected: list[Expected]) -> list[str]:
+def _cmd_gpu(expected: list[ExpectedGpu]) -> list[str]:
     return [
         ":gpu",
         'if "%state%"=="none" set "state=right"',
@@ -265,7 +265,7 @@ def _require_windows(plan: Plan) -> None:
         )
 
 
-def _spellings(gpu: Expected) -> list[str]:
+def _spellings(gpu: ExpectedGpu) -> list[str]:
     """As nvidia-smi prints `compute_cap`, or `pci.device_id`."""
     return [gpu.capability, *(f"0x{id.upper()}10DE" for id in gpu.pci_ids)]
 

@@ -35,7 +35,7 @@ _AROUND_DRIVER = re.compile(
 _PROCESSOR = re.compile(r"x86.*|x64|amd64|i[3-6]86|arm.*|aarch64|ppc.*|s390x|riscv64", re.IGNORECASE)
 
 
-def tidy(cell: str) -> str:
+def clean_cell(cell: str) -> str:
     """Without the odd spaces, invisible marks and text guards (`'…`, `="…"`) that spreadsheets leave."""
     if not (cell.isascii() and cell.isprintable()):
         cell = " ".join(unicodedata.normalize("NFKC", cell).split())
@@ -45,43 +45,45 @@ def tidy(cell: str) -> str:
 
 @lru_cache(maxsize=1024)
 def role_of(heading: str) -> str | None:
-    word = re.sub(r"\[[^\[\]]*\]|\([^()]*\)|[\W_]", "", tidy(heading[:100]).casefold())
+    word = re.sub(r"\[[^\[\]]*\]|\([^()]*\)|[\W_]", "", clean_cell(heading[:100]).casefold())
     return next((role for role, pattern in _ROLES.items() if re.fullmatch(pattern, word)), None)
 
 
-def settle(roles: Sequence[str | None], sample: Sequence[Sequence[str]], has_host: bool) -> list[str | None]:
+def disambiguate(
+    roles: Sequence[str | None], sample: Sequence[Sequence[str]], has_host: bool
+) -> list[str | None]:
     """Decide the headings that can mean two things, by the other headings and by the cells below."""
 
     def cells(place: int) -> list[str]:
-        return [cell for row in sample if place < len(row) and (cell := tidy(row[place]))]
+        return [cell for row in sample if place < len(row) and (cell := clean_cell(row[place]))]
 
-    settled = list(roles)
+    decided = list(roles)
     for place, role in enumerate(roles):
         values = cells(place)
         if role in ("gpu", "host") and values and all(re.fullmatch(r"[0-9]{1,2}(\.0)?", v) for v in values):
             # `gpus` and `nodes` are counts, if another column does their job.
             others = NAMES_A_GPU if role == "gpu" else {"host"}
-            if any(other in others for other in (*settled[:place], *settled[place + 1 :])):
-                settled[place] = None
-    if not has_host and "host" not in settled:
-        if "name" in settled and {"gpu", "model", "gres"} & set(settled):
-            settled[settled.index("name")] = "host"
-        elif "machine" in settled and not any(map(_PROCESSOR.fullmatch, cells(settled.index("machine")))):
-            settled[settled.index("machine")] = "host"
-        elif "address" in settled:
-            settled[settled.index("address")] = "host"
+            if any(other in others for other in (*decided[:place], *decided[place + 1 :])):
+                decided[place] = None
+    if not has_host and "host" not in decided:
+        if "name" in decided and {"gpu", "model", "gres"} & set(decided):
+            decided[decided.index("name")] = "host"
+        elif "machine" in decided and not any(map(_PROCESSOR.fullmatch, cells(decided.index("machine")))):
+            decided[decided.index("machine")] = "host"
+        elif "address" in decided:
+            decided[decided.index("address")] = "host"
     # Beside a `gpu` column, `model` and `name` are the server's own.
     for weaker in ("model", "name"):
-        meaning = None if {"gpu", "gres"} & set(settled) else "gpu"
-        settled = [meaning if role == weaker else role for role in settled]
-    return settled
+        meaning = None if {"gpu", "gres"} & set(decided) else "gpu"
+        decided = [meaning if role == weaker else role for role in decided]
+    return decided
 
 
 @lru_cache(maxsize=4096)
 def hardware_of(roles: tuple[str, ...], cells: tuple[str, ...]) -> Hardware:
     """Rows differ mostly in their host, which is left out here so that each kind of row is read once."""
     values: dict[str, list[str]] = {}
-    for role, cell in zip(roles, map(tidy, cells), strict=True):
+    for role, cell in zip(roles, map(clean_cell, cells), strict=True):
         if not _NOT_GIVEN.fullmatch(cell) or (role == "gpu" and _NO_GPU.fullmatch(cell)):
             values.setdefault(role, []).append(cell)
     first = {role: found[0] for role, found in values.items()}

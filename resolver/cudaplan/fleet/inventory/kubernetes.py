@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from cudaplan.fleet.inventory.columns import tidy
+from cudaplan.fleet.inventory.columns import clean_cell
 from cudaplan.fleet.inventory.rows import Card, Hardware, Row
 
 HOST_LABEL = "kubernetes.io/hostname"
@@ -36,7 +36,7 @@ def is_node(record: Any) -> bool:
 
 
 def read_node(line: int, node: dict[str, Any]) -> Row:
-    name, labels = tidy(str(node["metadata"].get("name") or "")), _part(node["metadata"], "labels")
+    name, labels = clean_cell(str(node["metadata"].get("name") or "")), _part(node["metadata"], "labels")
     if node.get("kind", "Node") != "Node":
         return Row(line, name, Hardware(problem="It is not a Node: use `kubectl get nodes -o json`."))
     if set(map(type, labels.values())) - {str}:

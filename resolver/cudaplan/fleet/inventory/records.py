@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cudaplan.errors import InputError
-from cudaplan.fleet.inventory.columns import NAMES_A_GPU, hardware_of, role_of, settle, tidy
+from cudaplan.fleet.inventory.columns import NAMES_A_GPU, clean_cell, disambiguate, hardware_of, role_of
 from cudaplan.fleet.inventory.kubernetes import is_node, read_node
 from cudaplan.fleet.inventory.rows import Hardware, Inventory, Row
 
@@ -132,11 +132,11 @@ def _row(line: int, host: str | None, fields: dict[str, Any]) -> Row:
         for item in _items(role_of(key), value)
     ]
     cells = [cell for _, cell in pairs]
-    roles = settle([role for role, _ in pairs], [cells], has_host=host is not None)
+    roles = disambiguate([role for role, _ in pairs], [cells], has_host=host is not None)
     if host is None:
         host = cells[roles.index("host")] if "host" in roles else ""
     used = [(role, cell) for role, cell in zip(roles, cells, strict=True) if role and role != "host"]
-    return Row(line, tidy(host), hardware_of(tuple(r for r, _ in used), tuple(c for _, c in used)))
+    return Row(line, clean_cell(host), hardware_of(tuple(r for r, _ in used), tuple(c for _, c in used)))
 
 
 def _items(role: str | None, value: Any) -> list[Any]:

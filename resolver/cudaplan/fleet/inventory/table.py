@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cudaplan.catalog import Catalog
 from cudaplan.errors import InputError, shown
-from cudaplan.fleet.inventory.columns import NAMES_A_GPU, hardware_of, role_of, settle, tidy
+from cudaplan.fleet.inventory.columns import NAMES_A_GPU, clean_cell, disambiguate, hardware_of, role_of
 from cudaplan.fleet.inventory.rows import Hardware, Inventory, Row
 from cudaplan.request.names import match_gpu
 
@@ -58,11 +58,11 @@ def read_table(text: str, catalog: Catalog) -> Inventory:
         layout.roles[0] = "host"
     repeats = {record.line for record in records if header and _is_header(record.cells, header)}
     records = [record for record in records if record.line not in repeats]
-    roles = settle(layout.roles, [record.cells for record in records[:_SAMPLE]], bool(prefixes))
+    roles = disambiguate(layout.roles, [record.cells for record in records[:_SAMPLE]], bool(prefixes))
     rows = list(_rows(records, roles, layout, prefixes))
     notes = [f"Line {number} is above the header, and was taken for a title." for number in titles]
     if not prefixes and "host" not in roles:
-        from_nvidia_smi = not header or "driver_version" in map(tidy, header)
+        from_nvidia_smi = not header or "driver_version" in map(clean_cell, header)
         rows = _name_hosts(rows, repeats, from_nvidia_smi)
         notes.append("The inventory has no host column, so nodes are named after their lines.")
     return Inventory("slurm" if "gres" in roles else "table", rows, tuple(notes))
@@ -164,7 +164,7 @@ def _by_content(filled: Sequence[tuple[int, str]], has_host: bool, catalog: Cata
         s for s in ("\t", ";", "|", ",", _WIDE_GAP) if 2 * sum(s in line for line in lines) >= len(lines)
     )
     separator = _ANY_GAP if is_sinfo else next(present, ",")
-    rows = [[tidy(cell) for cell in _split(line, separator)] for line in lines]
+    rows = [[clean_cell(cell) for cell in _split(line, separator)] for line in lines]
     columns = [
         [row[n] for row in rows if n < len(row)] for n in range(min(max(map(len, rows), default=0), 50))
     ]
@@ -244,7 +244,7 @@ def _rows(
             place = roles.index("gpu") if "gpu" in roles else width - 1
             cells[place : place + surplus + 1] = [" ".join(cells[place : place + surplus + 1])]
         cells += [""] * -surplus
-        name = prefixes[line - 1] if prefixes else "" if host is None else tidy(cells[host])
+        name = prefixes[line - 1] if prefixes else "" if host is None else clean_cell(cells[host])
         if surplus > 0 and any(map(str.strip, cells[width:])):
             hardware = Hardware(problem=f"It has {len(cells)} cells, and the table has {width} columns.")
         elif surplus < 0 and (prefixes or (spaced and "gres" in roles and not cells[roles.index("gres")])):

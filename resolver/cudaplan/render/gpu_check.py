@@ -11,7 +11,7 @@ SKIP_HINT = "CUDAPLAN_SKIP_GPU_CHECK=1 installs it anyway."
 _REPORTS_CAPABILITY = 520
 
 
-class Expected(NamedTuple):
+class ExpectedGpu(NamedTuple):
     capability: str
     lowest_driver: int
     """0 for a Jetson, whose driver comes with JetPack."""
@@ -21,18 +21,18 @@ class Expected(NamedTuple):
     """For an nvidia-smi that is too old to report the capability."""
 
 
-def expected_gpus(answer: Answer, catalog: Catalog) -> list[Expected]:
+def expected_gpus(answer: Answer, catalog: Catalog) -> list[ExpectedGpu]:
     expected = {}
     for gpu in answer.gpus:
         later = (branch for branch in catalog.branches if gpu.last_driver and branch > int(gpu.last_driver))
         products = (product for product in catalog.gpus if str(product.capability) == gpu.capability)
         lowest = int(gpu.min_driver or 0)
         ids = sorted({id for p in products for id in p.pci_ids}) if lowest < _REPORTS_CAPABILITY else []
-        expected[gpu.capability] = Expected(gpu.capability, lowest, next(later, NO_CEILING + 1) - 1, ids)
+        expected[gpu.capability] = ExpectedGpu(gpu.capability, lowest, next(later, NO_CEILING + 1) - 1, ids)
     return list(expected.values())
 
 
-def planned_for(expected: list[Expected]) -> str:
+def planned_for(expected: list[ExpectedGpu]) -> str:
     """For a refusal. It holds nothing that any shell reads."""
     described = []
     for capability, lowest, highest, _ in expected:
