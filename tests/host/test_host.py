@@ -26,7 +26,7 @@ def test_an_old_tool_gives_capabilities_through_pci_ids_and_names(tmp_path):
 
 
 def test_a_machine_without_nvidia_tools_has_no_gpu_and_no_problem(monkeypatch, tmp_path):
-    monkeypatch.setattr(host, "from_nvml", host.gpus.Devices)
+    monkeypatch.setattr(host.machine, "from_nvml", host.gpus.Devices)
     monkeypatch.setenv("PATH", str(tmp_path))
     found = this_host()
     assert (found.gpus, found.driver, found.problem) == ((), None, None)

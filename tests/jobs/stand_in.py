@@ -102,7 +102,7 @@ def install(replace=setattr):
     from cudaplan_service.solve import locking
     from cudaplan_service.verify import pipeline
 
-    replace(host, "from_nvml", host.gpus.Devices)
+    replace(host.machine, "from_nvml", host.gpus.Devices)
     replace(locking, "lock", lock)
     replace(pipeline, "verify", verify)
     replace(pipeline, "run_kept", run_kept)

@@ -63,5 +63,5 @@ def install(monkeypatch, folder, cards, driver="535.104.05", **options):
 
     path = write(folder, cards, driver, **options)
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setattr(host, "from_nvml", host.gpus.Devices)
+    monkeypatch.setattr(host.machine, "from_nvml", host.gpus.Devices)
     return path

@@ -1,21 +1,18 @@
 """Say what GPU code some files hold, and whether it runs on some GPUs."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from packaging.version import Version
-
 from cudaplan.binaries.archives import EXPANSION_LIMIT
 from cudaplan.binaries.library import Library
 from cudaplan.binaries.paths import Contents, read_path
+from cudaplan.binaries.version_file import read_version_file
 from cudaplan.catalog import Catalog
 from cudaplan.model.answer import Finding
 from cudaplan.model.hardware import Gpu
 from cudaplan.model.stack import ALWAYS_NEEDED, Extension, Stack
-from cudaplan.model.versions import parse_cuda
 from cudaplan.rules import best_arch_list, check, reach
 from cudaplan.text import decode
 
@@ -109,13 +106,10 @@ def _with_installed_torch(stack: Stack, read: list[Contents]) -> Stack:
         return stack
     try:
         with open(os.path.join(os.path.dirname(found.pop()), os.pardir, "version.py"), "rb") as file:
-            text = decode(file.read(1 << 16))
-        stated = dict(re.findall(r"^(__version__|cuda)\b[^=\n]*= *['\"]([^'\"+]+)", text, re.MULTILINE))
-        return stack._replace(
-            torch=stack.torch or Version(stated["__version__"]), cuda=parse_cuda(stated["cuda"])
-        )
-    except (OSError, KeyError, ValueError):
+            stated = read_version_file(decode(file.read(1 << 16)))
+    except OSError:
         return stack
+    return stack._replace(torch=stack.torch or stated.release, cuda=stated.cuda or stack.cuda)
 
 
 def _units_by_reach(library: Library, gpu: Gpu, stack: Stack, catalog: Catalog) -> dict[str, int]:

@@ -12,8 +12,8 @@ from packaging.version import Version
 from cudaplan.binaries import Contents, Library
 from cudaplan.binaries.archives import is_library, members, read_member, reading
 from cudaplan.binaries.library import find_gencode, is_torch_library
+from cudaplan.binaries.version_file import read_version_file
 from cudaplan.model.hardware import Target
-from cudaplan.model.versions import parse_cuda
 from cudaplan.text import decode
 
 _LONGEST_TEXT = 1 << 22
@@ -75,7 +75,8 @@ def measure(file: IO[bytes], filename: str, project: str) -> Measurement:
             elif name.endswith("METADATA"):
                 _read_metadata(decode(stream.read(_LONGEST_TEXT)), result)
             elif name.endswith("version.py"):
-                result.cuda = _stated_cuda(decode(stream.read(_LONGEST_TEXT)))
+                cuda = read_version_file(decode(stream.read(_LONGEST_TEXT))).cuda
+                result.cuda = str(cuda) if cuda else None
             else:
                 result.arch_entries, result.arch_names = _arch_entries(decode(stream.read(_LONGEST_TEXT)))
     bundled = (re.search(pattern, "\n".join(names)) for pattern in _BUNDLED_NVRTC)
@@ -107,15 +108,6 @@ def _read_kernels(libraries: list[Library], project: str, result: Measurement) -
     result.cuda_major = main.cuda_major
     glibc = max((library.glibc for library in libraries if library.glibc), default=None)
     result.glibc = str(glibc) if glibc else None
-
-
-def _stated_cuda(source: str) -> str | None:
-    match = re.search(r"^cuda\b[^=\n]*= *['\"]([0-9]+\.[0-9])", source, re.MULTILINE)
-    match = match or re.search(r"^__version__ *= *['\"][^'\"]*\+(cu[0-9]+)", source, re.MULTILINE)
-    try:
-        return str(parse_cuda(match[1])) if match else None
-    except ValueError:
-        return None
 
 
 def _read_metadata(text: str, result: Measurement) -> None:

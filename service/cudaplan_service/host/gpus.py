@@ -15,7 +15,7 @@ from cudaplan.text import decode
 
 _FIELDS = "index,uuid,driver_version,pci.device_id,name"
 _WSL_TOOLS = "/usr/lib/wsl/lib"
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,15 +69,15 @@ def from_nvidia_smi(program: str | None = None) -> Devices:
             fields = _FIELDS
             status, output = _query(program, fields)
     except subprocess.TimeoutExpired:
-        return Devices(problem=f"nvidia-smi did not answer in {_PATIENCE_SECONDS} s.")
+        return Devices(problem=f"nvidia-smi did not answer in {_TIMEOUT_SECONDS} s.")
     except OSError as error:
         return Devices(problem=f"nvidia-smi could not be started: {error.strerror}.")
     table = csv.DictReader(output.splitlines(), fields.split(","), restval="", skipinitialspace=True)
     # One GPU that has fallen off the bus fails the command, which still lists the others.
     rows = [row for row in table if row["index"].isdecimal() and row["name"]]
     if not rows:
-        said = " ".join(output.split())[:300] or f"exit status {status}"
-        return Devices(problem=f"nvidia-smi listed no GPU: {said}")
+        message = " ".join(output.split())[:300] or f"exit status {status}"
+        return Devices(problem=f"nvidia-smi listed no GPU: {message}")
     gpus = tuple(
         HostGpu(
             index=int(row["index"]),
@@ -97,7 +97,7 @@ def _query(program: str, fields: str) -> tuple[int, str]:
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        timeout=_PATIENCE_SECONDS,
+        timeout=_TIMEOUT_SECONDS,
     )
     return done.returncode, decode(done.stdout)
 

@@ -65,7 +65,7 @@ def exit_status(job: Verification | LockJob, *, submitted: bool = True) -> int:
 
 def verification_lines(job: Verification) -> Iterator[str]:
     """Each capability's report, as a local `verify` shows it."""
-    from cudaplan_service.verify.display import report_lines
+    from cudaplan_service.cli.report_output import report_lines
 
     yield f"Verification {job.id}: {job.verdict or job.state}"
     for part in job.jobs:

@@ -31,7 +31,7 @@ def command(files: tuple[str, ...], strict: bool, server: str | None, as_json: b
     For example: python train.py 2>&1 | cudaplan diagnose - --gpu A100
     """
     from cudaplan.diagnosis import Diagnosis, diagnose
-    from cudaplan_service.doctor.output import finish
+    from cudaplan_service.cli.diagnosis_output import finish
 
     if not files and sys.stdin.isatty():
         raise InputError("Name a file, or `-` to paste the text here.", field="files")

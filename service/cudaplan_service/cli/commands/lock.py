@@ -51,7 +51,7 @@ def command(
         result, status = job.lock, remote.exit_status(job, submitted=id is None)
     else:
         from cudaplan_service.solve.locking import lock
-        from cudaplan_service.verify.display import interruptible, live_line
+        from cudaplan_service.cli.progress import interruptible, live_line
 
         with interruptible() as cancel, live_line(verbose) as show:
             result = lock(

@@ -64,7 +64,8 @@ def command(
         echo_json(job) if as_json else echo_lines(remote.verification_lines(job))
         raise SystemExit(remote.exit_status(job, submitted=id is None))
 
-    from cudaplan_service.verify.display import interruptible, live_progress, report_lines
+    from cudaplan_service.cli.progress import interruptible, live_progress
+    from cudaplan_service.cli.report_output import report_lines
     from cudaplan_service.verify.options import Options
     from cudaplan_service.verify.pipeline import verify
 

@@ -15,9 +15,10 @@ from urllib.request import url2pathname
 from cudaplan.binaries import BinaryError, Contents, Library, read_library
 from cudaplan.binaries.archives import is_library
 from cudaplan.binaries.library import is_torch_library
+from cudaplan.binaries.version_file import read_version_file
 from cudaplan.errors import InputError, shown
 from cudaplan.text import decode
-from cudaplan_service.doctor.toolchain import output_of
+from cudaplan_service.host.toolchain import output_of
 
 _SITES = ("lib/python3*/site-packages", "Lib/site-packages", "lib/python3*/dist-packages")
 _MOST_FILES_IN_A_PROJECT = 200_000
@@ -29,7 +30,7 @@ class Environment:
     has_torch: bool
     facts: tuple[dict[str, str], ...]
     unreadable: tuple[str, ...]
-    idle: tuple[str, ...]
+    without_kernels: tuple[str, ...]
     """Extensions that hold no kernels, beside a torch that does."""
 
 
@@ -43,7 +44,7 @@ def find_environment(given: Path | None) -> Environment:
     torch = next((site / "torch" for site in sites if (site / "torch" / "version.py").is_file()), None)
     facts = [*_python_facts(sites), *_package_facts(prefix, sites)]
     unreadable: list[str] = []
-    idle = []
+    without_kernels = []
     if torch:
         own = [
             *torch.glob("lib/*"),
@@ -65,13 +66,13 @@ def find_environment(given: Path | None) -> Environment:
                     and "_C." in name
                     and any(p.units for p in parts)
                 ):
-                    idle.append(name)
+                    without_kernels.append(name)
     return Environment(
         prefix=prefix,
         has_torch=bool(torch),
         facts=tuple(facts),
         unreadable=tuple(unreadable),
-        idle=tuple(idle),
+        without_kernels=tuple(without_kernels),
     )
 
 
@@ -89,8 +90,8 @@ def _prefix(given: Path | None) -> Path:
 def _prefix_on_path() -> str:
     """The python on PATH is asked, since it may be only a shim, as pyenv's is."""
     python = shutil.which("python") or shutil.which("python3")
-    said = output_of(python, "-I", "-c", "import sys; print(sys.prefix)").strip()
-    return said if os.path.isdir(said) else sys.prefix
+    printed = output_of(python, "-I", "-c", "import sys; print(sys.prefix)").strip()
+    return printed if os.path.isdir(printed) else sys.prefix
 
 
 def _sites(prefix: Path, ambient: bool) -> list[Path]:
@@ -146,21 +147,18 @@ def _package_facts(prefix: Path, sites: list[Path]) -> Iterator[dict[str, str]]:
 
 
 def _torch_facts(torch: Path, prefix: Path, parts: list[Library]) -> dict[str, str]:
-    text = _text(torch / "version.py")
-    values = dict(re.findall(r"""(?m)^(__version__|cuda|hip)\b[^=\n]*= *['"]([^'"\n]+)""", text))
-    release = re.match(r"(\d\.\d{1,2}\.\d{1,2})(a0|\.dev)?", values.get("__version__", ""))
-    if not release:
+    stated = read_version_file(_text(torch / "version.py"))
+    if not stated.release:
         raise InputError(
             f"{shown(str(torch / 'version.py'), 300)} does not give torch's version.", field="env"
         )
-    facts = {"torch": release[1], "source": "pypi"} | ({"custom": "yes"} if release[2] else {})
-    for record in prefix.glob(f"conda-meta/pytorch-{release[1]}-*.json"):
+    facts = {"torch": str(stated.release), "source": "pypi"} | ({"custom": "yes"} if stated.prerelease else {})
+    for record in prefix.glob(f"conda-meta/pytorch-{stated.release}-*.json"):
         is_forge = "conda-forge" in _text(record) or not record.name.rpartition("-")[2].startswith("py")
         facts |= {"source": "conda", "forge_build" if is_forge else "channel_build": "yes"}
-    if "hip" in values:
+    if stated.rocm:
         return facts | {"foreign": "rocm"}
-    cuda = re.match(r"\d\d?\.\d", values.get("cuda", ""))
-    facts |= {"cuda": cuda[0]} if cuda else {"cpu": "yes"}
+    facts |= {"cuda": str(stated.cuda)} if stated.cuda else {"cpu": "yes"}
     main = Contents(libraries=tuple(parts)).torch
     return facts | ({"targets": " ".join(map(str, main.targets))} if main and main.targets else {})
 

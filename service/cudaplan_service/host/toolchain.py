@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cudaplan.text import decode
 
-_PATIENCE_SECONDS = 20
+_TIMEOUT_SECONDS = 20
 
 
 def toolchain_facts(environ: Mapping[str, str], prefix: Path, system: str) -> Iterator[dict[str, str]]:
@@ -54,7 +54,7 @@ def output_of(program: str | None, *arguments: str) -> str:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            timeout=_PATIENCE_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
         )
     except (OSError, subprocess.TimeoutExpired):
         return ""

@@ -10,11 +10,9 @@ from cudaplan.diagnosis.result import Missing
 from cudaplan.errors import InputError, shown
 from cudaplan.model.answer import Finding, Request
 from cudaplan.resolution import Resolver
-from cudaplan_service.doctor.environment import Environment, find_environment
-from cudaplan_service.doctor.toolchain import toolchain_facts
-from cudaplan_service.host import Host, this_host
-
-__all__ = ["examine"]
+from cudaplan_service.host.environment import Environment, find_environment
+from cudaplan_service.host.toolchain import toolchain_facts
+from cudaplan_service.host.machine import Host, this_host
 
 
 def examine(env: Path | None, request: Request, resolver: Resolver) -> Diagnosis:
@@ -30,14 +28,14 @@ def examine(env: Path | None, request: Request, resolver: Resolver) -> Diagnosis
         *toolchain_facts(os.environ, environment.prefix, host.os),
     ]
     result = diagnose_facts(facts, request, resolver)
-    remarks = tuple(_remarks(host, environment, request, result))
-    result = replace(result, findings=(*result.findings, *remarks))
+    notices = tuple(_notices(host, environment, request, result))
+    result = replace(result, findings=(*result.findings, *notices))
     result = replace(result, missing=tuple(_missing(result, environment)))
     if result.verdict == "unknown" and not environment.has_torch:
         return replace(result, summary=f"There is no torch in {shown(str(environment.prefix), 300)}.")
     if result.verdict == "unknown" and not result.stack.gpus:
         return replace(result, summary="No GPU was found, so nothing was judged against one.")
-    if result.verdict == "clean" and any(remark.code == "not_known" for remark in remarks):
+    if result.verdict == "clean" and any(notice.code == "not_known" for notice in notices):
         return replace(
             result, verdict="unknown", summary="No fault was found, but not everything could be judged."
         )
@@ -52,7 +50,7 @@ def _host_facts(host: Host, own_gpus: bool) -> Iterator[dict[str, str]]:
         yield {"gpu": gpu.name} | ({"capability": gpu.capability} if gpu.capability else {})
 
 
-def _remarks(host: Host, environment: Environment, request: Request, result: Diagnosis) -> Iterator[Finding]:
+def _notices(host: Host, environment: Environment, request: Request, result: Diagnosis) -> Iterator[Finding]:
     def unknown(message: str) -> Finding:
         return Finding(code="not_known", severity="warning", message=message)
 
@@ -63,8 +61,8 @@ def _remarks(host: Host, environment: Environment, request: Request, result: Dia
         if gpu.capability not in judged:
             yield unknown(f"The facts do not cover GPU {gpu.index}, {shown(gpu.name)}, so it was not judged.")
     yield from (unknown(f"Not read: {error}") for error in environment.unreadable)
-    if environment.idle:
-        message = f"Built against torch, but with no GPU code: {', '.join(environment.idle)}."
+    if environment.without_kernels:
+        message = f"Built against torch, but with no GPU code: {', '.join(environment.without_kernels)}."
         fix = "If one should have some, rebuild it with FORCE_CUDA=1 and TORCH_CUDA_ARCH_LIST set."
         yield Finding(code="no_gpu_code", severity="note", affects=("extensions",), message=message, fix=fix)
 
