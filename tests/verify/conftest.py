@@ -70,5 +70,5 @@ def kept(site, monkeypatch, tmp_path):
         site.asked.clear()
         return report
 
-    monkeypatch.setattr(installing, "host_python_will_do", lambda trial: True)
+    monkeypatch.setattr(installing, "can_use_host_python", lambda context: True)
     return build

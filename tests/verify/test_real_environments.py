@@ -104,8 +104,8 @@ from torch.utils import cpp_extension
 total = torch.from_numpy(numpy.arange(4.0)).sum().item()
 print(json.dumps([torch.__version__, total, torch._C._cuda_getArchFlags(), cpp_extension._get_cuda_arch_flags()]))
 """
-        said = conda("run", "--prefix", folder / "env", "python", "-c", program)
-        version, total, targets, flags = json.loads(said.strip().splitlines()[-1])
+        printed = conda("run", "--prefix", folder / "env", "python", "-c", program)
+        version, total, targets, flags = json.loads(printed.strip().splitlines()[-1])
         assert (version, total, targets.split()) == ("1.7.1", 6, list(plan.targets))
         assert set(flags) == {
             "-gencode=arch=compute_70,code=sm_70",

@@ -19,9 +19,9 @@ from cudaplan_service.processes import CancelledError
 from cudaplan_service.settings import load_settings
 from cudaplan_service.solve.locking import lock
 from cudaplan_service.verify import installing
+from cudaplan_service.verify.context import Context
 from cudaplan_service.verify.outcome import StageFailedError
 from cudaplan_service.verify.pipeline import run_kept, verify
-from cudaplan_service.verify.trial import Trial
 from tests.support.fake_binaries import extension
 from tests.support.wheel_site import PYTHON, request, sdist, wheel
 from tests.verify.conftest import BUILD, TARGETS
@@ -230,11 +230,13 @@ def toolchain(site, monkeypatch, tmp_path):
         (tmp_path / "cuda/bin" / name).chmod(0o755)
     monkeypatch.setenv("CUDA_HOME", str(tmp_path / "cuda"))
     monkeypatch.setenv("CXX", str(tmp_path / "cuda/bin/c++"))
-    monkeypatch.setattr(installing, "host_python_will_do", lambda trial: True)
+    monkeypatch.setattr(installing, "can_use_host_python", lambda context: True)
     (tmp_path / "reference.so").write_bytes(extension("sm_86 compute_86"))
-    real, built = Trial.probe, {"path": str(tmp_path / "reference.so")}
+    real, built = Context.probe, {"path": str(tmp_path / "reference.so")}
     monkeypatch.setattr(
-        Trial, "probe", lambda trial, name, **rest: built if name == "build" else real(trial, name, **rest)
+        Context,
+        "probe",
+        lambda context, name, **rest: built if name == "build" else real(context, name, **rest),
     )
     site.add(*(wheel(name, "1.0") for name in ("setuptools", "wheel", "ninja")))
 
@@ -265,7 +267,7 @@ def test_a_build_that_this_machine_cannot_or_may_not_do_is_inconclusive(site, to
 
 
 @pytest.mark.parametrize(
-    ("said", "verdict"),
+    ("printed", "verdict"),
     [
         ("python_headers.h:12:10: fatal error: Python.h: No such file or directory", "inconclusive"),
         ("CUDAContextLight.h:7:10: fatal error: cusparse.h: No such file or directory", "inconclusive"),
@@ -273,17 +275,17 @@ def test_a_build_that_this_machine_cannot_or_may_not_do_is_inconclusive(site, to
     ],
 )
 def test_a_header_that_this_machine_lacks_is_no_fault_of_the_plan(
-    site, toolchain, monkeypatch, said, verdict
+    site, toolchain, monkeypatch, printed, verdict
 ):
-    real = Trial.probe
+    real = Context.probe
 
-    def probe(trial, name, **arguments):
+    def probe(context, name, **arguments):
         if name != "build":
-            return real(trial, name, **arguments)
-        trial.workspace.runner.log.write(said)
+            return real(context, name, **arguments)
+        context.workspace.runner.log.write(printed)
         raise StageFailedError("RuntimeError: Error compiling objects for extension")
 
-    monkeypatch.setattr(Trial, "probe", probe)
+    monkeypatch.setattr(Context, "probe", probe)
     report = verify(request(nvcc="12.8", needs=("extensions",)), load_settings(), BUILD)
     assert report.verdict == verdict and "`build`" in report.summary
 

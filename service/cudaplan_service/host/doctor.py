@@ -11,8 +11,8 @@ from cudaplan.errors import InputError, shown
 from cudaplan.model.answer import Finding, Request
 from cudaplan.resolution import Resolver
 from cudaplan_service.host.environment import Environment, find_environment
-from cudaplan_service.host.toolchain import toolchain_facts
 from cudaplan_service.host.machine import Host, this_host
+from cudaplan_service.host.toolchain import toolchain_facts
 
 
 def examine(env: Path | None, request: Request, resolver: Resolver) -> Diagnosis:

@@ -152,7 +152,9 @@ def _torch_facts(torch: Path, prefix: Path, parts: list[Library]) -> dict[str, s
         raise InputError(
             f"{shown(str(torch / 'version.py'), 300)} does not give torch's version.", field="env"
         )
-    facts = {"torch": str(stated.release), "source": "pypi"} | ({"custom": "yes"} if stated.prerelease else {})
+    facts = {"torch": str(stated.release), "source": "pypi"} | (
+        {"custom": "yes"} if stated.prerelease else {}
+    )
     for record in prefix.glob(f"conda-meta/pytorch-{stated.release}-*.json"):
         is_forge = "conda-forge" in _text(record) or not record.name.rpartition("-")[2].startswith("py")
         facts |= {"source": "conda", "forge_build" if is_forge else "channel_build": "yes"}

@@ -9,8 +9,8 @@ from cudaplan.errors import InputError
 from cudaplan.model.answer import Finding, Request, Way
 from cudaplan.model.stack import WAYS
 from cudaplan.rules import check
+from cudaplan_service.verify.context import Context
 from cudaplan_service.verify.report import Report, Stage, StageName, Verdict
-from cudaplan_service.verify.trial import Trial
 
 _WAYS_OF: dict[StageName, set[Way]] = {
     "solve": set(),
@@ -23,71 +23,73 @@ _WAYS_OF: dict[StageName, set[Way]] = {
 _NO_CODE = ("cpu_only_build", "torch_missing_arch", "extension_missing_arch")
 
 
-def conclude(trial: Trial) -> Report:
-    verdict, summary = _verdict(trial)
-    findings = list(trial.findings)
+def conclude(context: Context) -> Report:
+    verdict, summary = _verdict(context)
+    findings = list(context.findings)
     cause = next((finding.code for finding in findings if finding.severity == "error"), None)
-    if trial.installed:
-        findings += [finding for finding in check(trial.stack(), trial.catalog) if finding.severity != "note"]
-    if verdict == "failed" and trial.stopped and (culprit := _culprit(trial, trial.stopped)):
+    if context.installed:
+        findings += [
+            finding for finding in check(context.stack(), context.catalog) if finding.severity != "note"
+        ]
+    if verdict == "failed" and context.stopped and (culprit := _culprit(context, context.stopped)):
         findings.insert(0, culprit)
         cause = culprit.code
     return Report(
         id=uuid.uuid4().hex,
         verdict=verdict,
         summary=summary,
-        depth=trial.options.depth,
-        request=trial.question.understood,
-        capabilities=tuple(map(str, trial.capabilities)),
-        plan=trial.plan,
-        lock=trial.lock.digest if trial.lock else None,
-        installed=trial.installed,
-        stages=tuple(trial.stages),
-        gpus=tuple(trial.devices),
-        driver=trial.host.driver if trial.devices else None,
-        ways=tuple(way for way in WAYS if way in trial.question.stack.needs) if trial.agreed else (),
+        depth=context.options.depth,
+        request=context.question.understood,
+        capabilities=tuple(map(str, context.capabilities)),
+        plan=context.plan,
+        lock=context.lock.digest if context.lock else None,
+        installed=context.installed,
+        stages=tuple(context.stages),
+        gpus=tuple(context.devices),
+        driver=context.host.driver if context.devices else None,
+        ways=tuple(way for way in WAYS if way in context.question.stack.needs) if context.agreed else (),
         cause=cause,
         findings=tuple(dict.fromkeys(findings)),
-        surprises=tuple(dict.fromkeys([*trial.surprises, *_surprises(trial)])),
-        notes=tuple(trial.workspace.notes),
+        surprises=tuple(dict.fromkeys([*context.surprises, *_surprises(context)])),
+        notes=tuple(context.workspace.notes),
         finished_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
     )
 
 
-def _verdict(trial: Trial) -> tuple[Verdict, str]:
-    if stopped := trial.stopped:
+def _verdict(context: Context) -> tuple[Verdict, str]:
+    if stopped := context.stopped:
         if stopped.result == "failed":
             return "failed", f"Failed at `{stopped.name}`: {stopped.reason}"
         return "inconclusive", f"Inconclusive, because `{stopped.name}` could not be done: {stopped.reason}"
-    run = trial.stages[-1]
+    run = context.stages[-1]
     if run.result == "passed":
-        driver = f", with driver {trial.host.driver}" if trial.host.driver else ""
+        driver = f", with driver {context.host.driver}" if context.host.driver else ""
         return "verified", f"Verified: {run.reason}{driver}."
     return "built", f"Built, but not verified on a GPU. {run.reason}"
 
 
-def _culprit(trial: Trial, stage: Stage) -> Finding | None:
+def _culprit(context: Context, stage: Stage) -> Finding | None:
     """The rules' error for the stage that failed, which rests on what was measured; or else what its log shows."""
-    ways, stack = _WAYS_OF[stage.name], trial.stack()
+    ways, stack = _WAYS_OF[stage.name], context.stack()
     if not ways:
         return None
     # A companion's kernels are needed even where nothing is to be compiled.
     needs = stack.needs | ways if stage.name == "inspect" else stack.needs
     errors = [
         finding
-        for finding in check(stack._replace(needs=needs), trial.catalog)
+        for finding in check(stack._replace(needs=needs), context.catalog)
         if finding.severity == "error" and ways.intersection(finding.affects)
     ]
     if stage.name == "inspect":
         return next((finding for finding in errors if finding.code in _NO_CODE), None)
-    shown = _read_log(trial, stage)
+    shown = _read_log(context, stage)
     return next((finding for finding in errors if not shown or finding.code == shown.code), shown)
 
 
-def _read_log(trial: Trial, stage: Stage) -> Finding | None:
+def _read_log(context: Context, stage: Stage) -> Finding | None:
     from cudaplan.diagnosis import diagnose
 
-    stack = trial.stack()
+    stack = context.stack()
     seen = {
         "torch": stack.torch,
         "cuda": stack.cuda,
@@ -98,14 +100,14 @@ def _read_log(trial: Trial, stage: Stage) -> Finding | None:
     fields: dict[str, Any] = {name: str(value) for name, value in seen.items() if value}
     request = Request(gpus=tuple(gpu.name for gpu in stack.gpus), os=stack.os, **fields)
     try:
-        diagnosis = diagnose(f"{stage.log}\n{stage.reason}", request, trial.workspace.settings.resolver)
+        diagnosis = diagnose(f"{stage.log}\n{stage.reason}", request, context.workspace.settings.resolver)
     except InputError:
         return None
     return next((finding for finding in diagnosis.findings if finding.code == diagnosis.cause), None)
 
 
-def _surprises(trial: Trial) -> Iterator[str]:
-    for stage in trial.stages:
+def _surprises(context: Context) -> Iterator[str]:
+    for stage in context.stages:
         if stage.predicted == "passed" and stage.result == "failed":
             yield f"The rules predicted that `{stage.name}` would pass, and it failed."
         elif stage.predicted == "failed" and stage.result == "passed":

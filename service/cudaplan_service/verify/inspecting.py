@@ -15,71 +15,71 @@ from cudaplan.model.stack import Extension
 from cudaplan.request.packages import Package
 from cudaplan.rules import reach
 from cudaplan.rules.binary import spell
+from cudaplan_service.verify.context import Context
 from cudaplan_service.verify.outcome import StageFailedError
-from cudaplan_service.verify.trial import Trial
 
 
-def inspect(trial: Trial) -> str:
-    assert trial.installed
-    if not trial.installed.cuda:
-        raise StageFailedError(f"torch {trial.installed.torch} is not a CUDA build.")
-    library = _torch_library(trial)
-    trial.found(targets=tuple(map(str, library.targets)))
-    if trial.plan and set(trial.plan.targets) != set(map(str, library.targets)):
-        planned = spell(map(Target.parse, trial.plan.targets))
-        trial.surprises.append(
+def inspect(context: Context) -> str:
+    assert context.installed
+    if not context.installed.cuda:
+        raise StageFailedError(f"torch {context.installed.torch} is not a CUDA build.")
+    library = _torch_library(context)
+    context.record(targets=tuple(map(str, library.targets)))
+    if context.plan and set(context.plan.targets) != set(map(str, library.targets)):
+        planned = spell(map(Target.parse, context.plan.targets))
+        context.surprises.append(
             f"The facts say that this build holds {planned}; it holds {spell(library.targets)}."
         )
-    summary = require_code(trial, library.name, library.targets)
+    summary = require_code(context, library.name, library.targets)
     inspect_packages(
-        trial, trial.question.packages + trial.question.extension_packages * bool(trial.options.env)
+        context, context.question.packages + context.question.extension_packages * bool(context.options.env)
     )
     return summary
 
 
-def _torch_library(trial: Trial) -> Library:
-    assert trial.torch_folder
+def _torch_library(context: Context) -> Library:
+    assert context.torch_folder
     try:
         # The loader knows best: conda and Debian keep these libraries outside torch's folder.
-        loaded = [read_library(path) for path in trial.loaded if is_torch_library(path)]
+        loaded = [read_library(path) for path in context.loaded if is_torch_library(path)]
         found = Contents(libraries=tuple(library for library in loaded if library.units)).torch
-        found = found or read_path(trial.torch_folder).torch
+        found = found or read_path(context.torch_folder).torch
     except BinaryError as error:
         raise OutsideError(f"torch imports, but its library cannot be read: {error}") from None
     if found is None:
-        raise OutsideError(f"No library with torch's CUDA kernels was found in {trial.torch_folder}.")
-    trial.workspace.runner.log.write(f"{found.path}: {spell(found.targets)}")
+        raise OutsideError(f"No library with torch's CUDA kernels was found in {context.torch_folder}.")
+    context.workspace.runner.log.write(f"{found.path}: {spell(found.targets)}")
     return found
 
 
-def require_code(trial: Trial, name: str, targets: tuple[Target, ...]) -> str:
-    cuda = trial.stack().cuda
-    support = {device.sm: reach(targets, device, cuda, trial.catalog) for device in trial.capabilities}
+def require_code(context: Context, name: str, targets: tuple[Target, ...]) -> str:
+    cuda = context.stack().cuda
+    support = {device.sm: reach(targets, device, cuda, context.catalog) for device in context.capabilities}
     if missing := [sm for sm, how in support.items() if how == "no"]:
         raise StageFailedError(f"{name} has no code for {', '.join(missing)}; it holds {spell(targets)}.")
     slow = [sm for sm, how in support.items() if how == "slow"]
     return f"{name} holds {spell(targets)}" + f"; only its PTX reaches {', '.join(slow)}" * bool(slow)
 
 
-def inspect_packages(trial: Trial, packages: Iterable[Package]) -> None:
+def inspect_packages(context: Context, packages: Iterable[Package]) -> None:
     """A package may keep a library for each family of GPUs, so it fails only where none of them fits."""
     for package in packages:
-        libraries = list(_extensions(trial, package.name))
+        libraries = list(_extensions(context, package.name))
         for library in libraries:
-            trial.workspace.runner.log.write(f"{library.path}: {spell(library.targets)}")
+            context.workspace.runner.log.write(f"{library.path}: {spell(library.targets)}")
         if libraries:
             targets = tuple(sorted({target for library in libraries for target in library.targets}))
-            trial.binaries.append(Extension(package.name, targets))
-            require_code(trial, package.name, targets)
-        elif package in trial.question.extension_packages:
-            trial.workspace.note(
+            context.binaries.append(Extension(package.name, targets))
+            require_code(context, package.name, targets)
+        elif package in context.question.extension_packages:
+            context.workspace.note(
                 f"No GPU code of {package.name} was found, so the verdict says nothing of it."
             )
 
 
-def _extensions(trial: Trial, name: str) -> Iterator[Library]:
-    assert trial.torch_folder
-    for distribution in distributions(name=name, path=[str(trial.torch_folder.parent)]):
+def _extensions(context: Context, name: str) -> Iterator[Library]:
+    assert context.torch_folder
+    for distribution in distributions(name=name, path=[str(context.torch_folder.parent)]):
         for file in distribution.files or ():
             if is_library(file.name):
                 with suppress(BinaryError):
@@ -88,14 +88,14 @@ def _extensions(trial: Trial, name: str) -> Iterator[Library]:
                         yield library
 
 
-def jit(trial: Trial) -> str:
-    nvrtc = trial.probe("nvrtc")
-    trial.workspace.runner.log.write(f"NVRTC {nvrtc['version']}: {nvrtc['path']}")
-    trial.found(nvrtc=nvrtc["version"])
-    if trial.plan and Version(trial.plan.nvrtc) != Version(nvrtc["version"]):
-        trial.surprises.append(
-            f"The plan expects NVRTC {trial.plan.nvrtc}; torch would load {nvrtc['version']}."
+def jit(context: Context) -> str:
+    nvrtc = context.probe("nvrtc")
+    context.workspace.runner.log.write(f"NVRTC {nvrtc['version']}: {nvrtc['path']}")
+    context.record(nvrtc=nvrtc["version"])
+    if context.plan and Version(context.plan.nvrtc) != Version(nvrtc["version"]):
+        context.surprises.append(
+            f"The plan expects NVRTC {context.plan.nvrtc}; torch would load {nvrtc['version']}."
         )
-    targets = dict.fromkeys(str(trial.jit_target(device)) for device in trial.capabilities)
-    asked = [trial.probe("jit", target=target)["target"] for target in targets]
+    targets = dict.fromkeys(str(context.jit_target(device)) for device in context.capabilities)
+    asked = [context.probe("jit", target=target)["target"] for target in targets]
     return f"NVRTC {nvrtc['version']} compiles the reference kernel for {' '.join(asked)}"

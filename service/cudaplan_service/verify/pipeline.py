@@ -16,16 +16,16 @@ from cudaplan_service.host import Host, this_host
 from cudaplan_service.processes import Log, Runner, scrubbed
 from cudaplan_service.settings import Settings
 from cudaplan_service.solve.workspace import Workspace, cache_folder, scratch_folder
-from cudaplan_service.verify import building, inspecting, installing, kept, running
+from cudaplan_service.verify import building, inspecting, installing, running, saved_build
 from cudaplan_service.verify.conclusion import conclude
+from cudaplan_service.verify.context import Context
 from cudaplan_service.verify.options import Options
 from cudaplan_service.verify.outcome import NotRunError, StageFailedError
 from cudaplan_service.verify.predictions import predict
 from cudaplan_service.verify.report import STAGES, Progress, Report, Result, Stage, StageName
-from cudaplan_service.verify.subject import question_for
-from cudaplan_service.verify.trial import Trial
+from cudaplan_service.verify.request import question_for
 
-_WORK: dict[StageName, Callable[[Trial], str]] = {
+_WORK: dict[StageName, Callable[[Context], str]] = {
     "solve": installing.solve,
     "install": installing.install,
     "inspect": inspecting.inspect,
@@ -55,14 +55,14 @@ def verify(
     if options.keep:
         options = replace(options, keep=options.keep.absolute())
     question = question_for(request, options, host, settings)
-    with _trial(question, options, host, settings) as trial, ExitStack() as stack:
+    with _context(question, options, host, settings) as context, ExitStack() as stack:
         if options.keep:
-            trial.folder = stack.enter_context(kept.claimed(options.keep))
+            context.folder = stack.enter_context(saved_build.claimed(options.keep))
         for name in STAGES:
-            _do(name, trial, progress, cancel)
-        report = conclude(trial)
+            _run_stage(name, context, progress, cancel)
+        report = conclude(context)
         if options.keep and report.verdict in ("built", "verified"):
-            kept.save(trial, report)
+            saved_build.save(context, report)
         return report
 
 
@@ -80,76 +80,81 @@ def run_kept(
     The Report holds all six stages. The folder is only read, and the caller removes it. A folder that is
     missing or unfinished raises OutsideError.
     """
-    record = kept.load(folder)
+    record = saved_build.load(folder)
     options = Options(
         device=device, env=record.existing, capability=record.capability, secrets=tuple(secrets)
     )
     host = this_host()
-    with _trial(
+    with _context(
         question_for(record.report.request, options, host, settings), options, host, settings
-    ) as trial:
-        kept.restore(trial, record)
-        _do("run", trial, progress, cancel)
-        return conclude(trial)
+    ) as context:
+        saved_build.restore(context, record)
+        _run_stage("run", context, progress, cancel)
+        return conclude(context)
 
 
 @contextmanager
-def _trial(question: Question, options: Options, host: Host, settings: Settings) -> Iterator[Trial]:
+def _context(question: Question, options: Options, host: Host, settings: Settings) -> Iterator[Context]:
     with ExitStack() as stack:
         try:
             scratch = stack.enter_context(scratch_folder(cache_folder(settings) / "work"))
         except OSError as error:
             raise OutsideError(f"Cannot work in {cache_folder(settings)}: {error}") from error
-        idle = Runner(Log(), 0, scrubbed(os.environ, options.secrets))
+        runner = Runner(Log(), 0, scrubbed(os.environ, options.secrets))
         workspace = Workspace(
             settings=settings,
             scratch=scratch,
-            runner=idle,
+            runner=runner,
             allow_sdists=options.allow_sdists,
             refresh=options.refresh,
         )
-        yield Trial(question=question, options=options, host=host, workspace=workspace, folder=scratch)
+        yield Context(question=question, options=options, host=host, workspace=workspace, folder=scratch)
 
 
-def _do(
-    name: StageName, trial: Trial, progress: Callable[[Progress], None] | None, cancel: threading.Event | None
+def _run_stage(
+    name: StageName,
+    context: Context,
+    progress: Callable[[Progress], None] | None,
+    cancel: threading.Event | None,
 ) -> None:
-    tell = progress or (lambda _: None)
-    if trial.stopped:
-        stage = Stage(name=name, result="skipped", reason=f"`{trial.stopped.name}` did not pass.")
+    notify = progress or (lambda _: None)
+    if context.stopped:
+        stage = Stage(name=name, result="skipped", reason=f"`{context.stopped.name}` did not pass.")
     else:
-        limits = trial.workspace.settings.verify
+        limits = context.workspace.settings.verify
         log = Log(
-            limits.log_characters, trial.options.secrets, lambda line: tell(Progress(stage=name, line=line))
+            limits.log_characters,
+            context.options.secrets,
+            lambda line: notify(Progress(stage=name, line=line)),
         )
-        trial.workspace.runner = Runner(
-            log, getattr(limits, f"{name}_seconds"), trial.workspace.runner.environ, cancel
+        context.workspace.runner = Runner(
+            log, getattr(limits, f"{name}_seconds"), context.workspace.runner.environ, cancel
         )
-        tell(Progress(stage=name))
+        notify(Progress(stage=name))
         started = time.monotonic()
-        result, reason, stops = _attempt(name, trial)
+        result, reason, stops = _attempt(name, context)
         stage = Stage(
             name=name,
             result=result,
             reason=log.clean(reason),
             seconds=round(time.monotonic() - started, 1),
-            predicted=None if result == "skipped" else predict(name, trial),
+            predicted=None if result == "skipped" else predict(name, context),
             log=log.text,
         )
-        trial.stopped = stage if stops else None
-    trial.stages.append(stage)
-    tell(Progress(stage=name, finished=stage))
+        context.stopped = stage if stops else None
+    context.stages.append(stage)
+    notify(Progress(stage=name, finished=stage))
 
 
-def _attempt(name: StageName, trial: Trial) -> tuple[Result, str, bool]:
+def _attempt(name: StageName, context: Context) -> tuple[Result, str, bool]:
     """The result, its reason, and whether the stages after this one are pointless."""
     try:
-        trial.workspace.runner.check()
-        return "passed", _WORK[name](trial), False
+        context.workspace.runner.check()
+        return "passed", _WORK[name](context), False
     except NotRunError as error:
         return "skipped", str(error), False
     except StageFailedError as error:
-        if shutil.disk_usage(trial.workspace.scratch).free < _FULL_DISK_BYTES:
+        if shutil.disk_usage(context.workspace.scratch).free < _FULL_DISK_BYTES:
             return "skipped", f"The disk is full, which may be the cause of this: {error}", True
         return "failed", str(error), True
     except (OutsideError, OSError) as error:

@@ -11,8 +11,8 @@ from cudaplan.errors import InputError
 from cudaplan.model.hardware import Capability
 from cudaplan.model.versions import Driver
 from cudaplan.request.names import match_gpu
-from cudaplan_service.host.toolchain import toolchain_facts
 from cudaplan_service.host import HostGpu, this_host
+from cudaplan_service.host.toolchain import toolchain_facts
 from cudaplan_service.jobs.messages import Assignment, Offer, OfferedGpu
 from cudaplan_service.settings import Settings
 

@@ -23,8 +23,8 @@ def command(env: Path | None, strict: bool, as_json: bool, **fields: Any) -> Non
 
     torch is never imported, so a broken one is read too. With no GPU, as on a login node, --gpu names the target.
     """
-    from cudaplan_service.host.doctor import examine
     from cudaplan_service.cli.diagnosis_output import finish
+    from cudaplan_service.host.doctor import examine
 
     result = examine(env, request_from((), fields), load_settings().resolver)
     finish(result, "json" if as_json else "text", strict)

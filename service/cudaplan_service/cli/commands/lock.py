@@ -50,8 +50,8 @@ def command(
         job = remote.lock(server, settings, request, id=id, force=force, wait=not no_wait)
         result, status = job.lock, remote.exit_status(job, submitted=id is None)
     else:
-        from cudaplan_service.solve.locking import lock
         from cudaplan_service.cli.progress import interruptible, live_line
+        from cudaplan_service.solve.locking import lock
 
         with interruptible() as cancel, live_line(verbose) as show:
             result = lock(

@@ -1,4 +1,4 @@
-"""What one verification knows so far. The stages add to it, and the report is written from it."""
+"""The state of one verification. The stages add to it, and the report is written from it."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -23,7 +23,7 @@ from cudaplan_service.verify.variables import drop_other_cuda
 
 
 @dataclass(kw_only=True)
-class Trial:
+class Context:
     question: Question
     options: Options
     host: Host
@@ -34,7 +34,7 @@ class Trial:
     lock: Lock | None = None
     environment: Environment | None = None
     read_only: bool = False
-    """The environment is not this run's to write in."""
+    """The environment was not made by this run, so nothing may be written in it."""
     variables: dict[str, str] | None = None
     installed: Installed | None = None
     torch_folder: Path | None = None
@@ -79,11 +79,11 @@ class Trial:
         assert self.environment
         return self.environment.own_toolchain
 
-    def found(self, **facts: Any) -> None:
+    def record(self, **facts: Any) -> None:
         assert self.installed
         self.installed = replace(self.installed, **facts)
 
-    def entered(self) -> dict[str, str]:
+    def environ(self) -> dict[str, str]:
         """The variables inside the environment."""
         if self.variables is None:
             assert self.environment
@@ -103,7 +103,7 @@ class Trial:
 
     def probe(self, name: str, more: dict[str, str] | None = None, /, **arguments: object) -> dict[str, Any]:
         """`more` are variables for this task alone."""
-        variables = self.entered() | (more or {})
+        variables = self.environ() | (more or {})
         return probe(self.python, variables, self.workspace.runner, self.workspace.scratch, name, **arguments)
 
     def stack(self) -> Stack:

@@ -12,9 +12,9 @@ from cudaplan.errors import InputError, OutsideError, shown
 from cudaplan.model.hardware import Target
 from cudaplan.model.stack import Extension
 from cudaplan_service.solve.result import Lock
+from cudaplan_service.verify.context import Context
 from cudaplan_service.verify.environment import Environment
 from cudaplan_service.verify.report import Report
-from cudaplan_service.verify.trial import Trial
 
 _RECORD = "verification.json"
 
@@ -54,22 +54,22 @@ def claimed(folder: Path) -> Iterator[Path]:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
-def save(trial: Trial, report: Report) -> None:
-    assert trial.environment
+def save(context: Context, report: Report) -> None:
+    assert context.environment
     record = Record(
         report=report,
-        lock=trial.lock,
-        environment=trial.environment,
-        existing=trial.options.env and trial.python,
-        capability=trial.options.capability,
-        extension=trial.extension,
+        lock=context.lock,
+        environment=context.environment,
+        existing=context.options.env and context.python,
+        capability=context.options.capability,
+        extension=context.extension,
     )
-    unfinished = trial.folder / f"{_RECORD}.new"
+    unfinished = context.folder / f"{_RECORD}.new"
     try:
         unfinished.write_bytes(TypeAdapter(Record).dump_json(record))
-        unfinished.replace(trial.folder / _RECORD)
+        unfinished.replace(context.folder / _RECORD)
     except OSError as error:
-        raise OutsideError(f"Cannot write in {trial.folder}: {error.strerror}.") from None
+        raise OutsideError(f"Cannot write in {context.folder}: {error.strerror}.") from None
 
 
 def load(folder: Path) -> Record:
@@ -84,12 +84,12 @@ def load(folder: Path) -> Record:
     return record
 
 
-def restore(trial: Trial, record: Record) -> None:
+def restore(context: Context, record: Record) -> None:
     report = record.report
-    trial.lock, trial.environment, trial.extension = record.lock, record.environment, record.extension
-    trial.read_only, trial.installed = True, report.installed
-    trial.stages = [stage for stage in report.stages if stage.name != "run"]
-    trial.surprises, trial.workspace.notes = list(report.surprises), list(report.notes)
+    context.lock, context.environment, context.extension = record.lock, record.environment, record.extension
+    context.read_only, context.installed = True, report.installed
+    context.stages = [stage for stage in report.stages if stage.name != "run"]
+    context.surprises, context.workspace.notes = list(report.surprises), list(report.notes)
     if report.installed and report.installed.extension_targets:
         targets = tuple(map(Target.parse, report.installed.extension_targets))
-        trial.binaries.append(Extension("The reference extension", targets))
+        context.binaries.append(Extension("The reference extension", targets))
