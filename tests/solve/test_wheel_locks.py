@@ -8,9 +8,10 @@ import sys
 import pytest
 
 from cudaplan.errors import InputError, OutsideError
+from cudaplan_service.harvest import pip_settings
 from cudaplan_service.settings import load_settings
-from cudaplan_service.solve import pip_settings
 from cudaplan_service.solve.locking import lock
+from cudaplan_service.solve.uv_settings import for_uv
 from tests.support.wheel_site import PYTHON, request, sdist, wheel
 
 FLAGS = ("lock", "RTX 3090, torch 2.9.1", "--python", PYTHON, "--source", "pypi")
@@ -187,16 +188,13 @@ def test_pips_settings_keep_their_order_of_precedence(tmp_path, encoding):
     )
     (tmp_path / "pip.conf").write_bytes(text.encode(encoding))
     environ = {"PIP_CONFIG_FILE": str(tmp_path / "pip.conf"), "https_proxy": "http://mine"}
-    variables, _ = pip_settings.for_uv(environ, None)
+    variables, _ = for_uv(environ, None)
     assert (variables["UV_DEFAULT_INDEX"], variables["UV_INDEX"]) == ("http://b/simple", "http://c http://d")
     assert (variables["SSL_CERT_FILE"], variables["HTTP_PROXY"]) == ("/a.pem", "http://p:1")
     assert "HTTPS_PROXY" not in variables
-    assert (
-        pip_settings.for_uv(environ | {"PIP_INDEX_URL": "http://e"}, None)[0]["UV_DEFAULT_INDEX"]
-        == "http://e"
-    )
-    assert "UV_DEFAULT_INDEX" not in pip_settings.for_uv(environ | {"UV_INDEX_URL": "http://f"}, None)[0]
-    assert pip_settings.for_uv(environ, "http://g")[0]["UV_DEFAULT_INDEX"] == "http://g"
+    assert for_uv(environ | {"PIP_INDEX_URL": "http://e"}, None)[0]["UV_DEFAULT_INDEX"] == "http://e"
+    assert "UV_DEFAULT_INDEX" not in for_uv(environ | {"UV_INDEX_URL": "http://f"}, None)[0]
+    assert for_uv(environ, "http://g")[0]["UV_DEFAULT_INDEX"] == "http://g"
 
 
 def test_broken_pip_settings_are_named_but_not_quoted(tmp_path):

@@ -10,7 +10,7 @@ from rattler import Channel
 
 from cudaplan.errors import InputError
 from cudaplan.text import decode
-from cudaplan_service.solve import pip_settings
+from cudaplan_service.harvest import pip_settings
 
 
 def pip_index() -> str:

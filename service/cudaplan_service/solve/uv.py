@@ -18,9 +18,9 @@ from cudaplan.errors import InputError, OutsideError
 from cudaplan.model.answer import Plan
 from cudaplan.resolution.commands import index_lines
 from cudaplan_service.processes import Finished, without_credentials
-from cudaplan_service.solve import pip_settings
 from cudaplan_service.solve.errors import UnsolvableError, last_lines, outside_fault
 from cudaplan_service.solve.result import TargetMachine
+from cudaplan_service.solve.uv_settings import for_uv
 from cudaplan_service.solve.workspace import Workspace
 
 # The glibc 2.x for which uv has a platform name.
@@ -73,7 +73,7 @@ def _platform(target: TargetMachine) -> str:
 class Uv:
     def __init__(self, workspace: Workspace, plan: Plan) -> None:
         self.workspace, self.plan = workspace, plan
-        self._variables, self._flags = pip_settings.for_uv(workspace.runner.environ, plan.index_url)
+        self._variables, self._flags = for_uv(workspace.runner.environ, plan.index_url)
 
     def run(
         self, *arguments: str | Path, env: Mapping[str, str] | None = None, stdout: Path | None = None
