@@ -1,5 +1,7 @@
 """Files are judged before anything is installed."""
 
+from pathlib import Path
+
 import pytest
 
 from cudaplan.catalog import shipped
@@ -9,6 +11,7 @@ from cudaplan.model.answer import Request
 from cudaplan.render import FORMATS, render, resolve_for
 from cudaplan.resolution import Resolver
 
+INPUTS = Path(__file__).parents[1] / "cases" / "inputs"
 INDEX = "https://download.pytorch.org/whl"
 BASE = "FROM pytorch/pytorch:2.1.0-cuda11.8-cudnn8-devel\n"
 BUILD = "RUN pip install git+https://example.org/facebookresearch/detectron2.git\n"
@@ -153,3 +156,47 @@ def test_several_files_are_one_setup():
     assert result.cause == "driver_too_old"
     assert {quote.file for quote in result.evidence} == {"requirements.txt", "smi"}
     assert (result.plan.torch, result.plan.cuda) == ("2.1.0", "11.8")
+
+
+@pytest.mark.parametrize("name", ["markers-requirements.txt", "markers-pyproject.toml", "stages.Dockerfile"])
+def test_only_what_reaches_this_machine_is_judged(name):
+    result = check((INPUTS / name).read_text(), "GTX 1080 Ti")
+    assert (result.verdict, result.cause, result.stack.torch) == ("fault", "torch_missing_arch", "2.8.0")
+    assert any("2.8.0" in quote.text for quote in result.evidence)
+
+
+@pytest.mark.parametrize(
+    ("fields", "torch"),
+    [
+        ({}, "2.4.1"),
+        ({"python": "3.8"}, "1.13.1"),
+        ({"os": "windows"}, "2.2.2"),
+        ({"machine": "aarch64"}, "2.6.0"),
+    ],
+)
+def test_markers_are_evaluated_for_the_target(fields, torch):
+    text = """
+    torch==1.13.1; python_version < "3.9" and os_name == "posix"
+    torch==2.4.1; python_version >= "3.9" and platform_machine == "x86_64"
+    torch==2.6.0; platform_machine == "aarch64"
+    torch==2.2.2; platform_system == "Windows"
+    """
+    assert check(text, "T4", **fields).stack.torch == torch
+
+
+def test_pip_ignores_an_index_on_a_requirements_own_line():
+    assert check(f"torch==2.8.0 --index-url {INDEX}/cu126\n", "GTX 1080").cause == "torch_missing_arch"
+
+
+@pytest.mark.parametrize(
+    ("last", "torch"),
+    [
+        ("FROM python:3.11-slim\nCOPY --from=old /venv /venv\n", "2.2.2"),
+        ("FROM python:3.11-slim\nCOPY --from=0 /venv /venv\n", "2.8.0"),
+        ("FROM new AS app\nCOPY --from=old /html /html\nFROM app\n", "2.8.0"),
+        ("FROM old\n", "2.2.2"),
+    ],
+)
+def test_the_image_is_the_last_stage(last, torch):
+    stages = "FROM python:3.11 AS new\nRUN pip install torch==2.8.0\nFROM python:3.11 AS old\nRUN pip install torch==2.2.2\n"
+    assert check(stages + last, "T4").stack.torch == torch

@@ -1,12 +1,14 @@
 """One input, cleaned of all that a terminal, a CI system or a chat adds. Its lines keep their numbers."""
 
 import re
-import tomllib
 from collections.abc import Iterable, Iterator
-from typing import Any
+from functools import cached_property
 
-from cudaplan.diagnosis.readers.dockerfile import INSTRUCTIONS, expand_variables
+from cudaplan.diagnosis.readers.dockerfile import INSTRUCTIONS, expand_variables, unused_lines
 from cudaplan.diagnosis.result import Document, Quote
+from cudaplan.errors import InputError
+from cudaplan.model.project import Entry, Index, Project, ProjectFile, Source
+from cudaplan.projects import format_of, parse
 from cudaplan.resolution.mirrors import without_credentials
 
 # A pattern is tried from this far before an anchor to this far after it, which keeps reading linear.
@@ -30,10 +32,7 @@ _COMMENT = re.compile(r"^ *(?:#|rem |::)(?! ?(?:cudaplan plan |For .*\(\d\d?\.\d
 _DISABLED = re.compile(
     r"^ *# ?(?:RUN |ENV |FROM |(?:- )?(?:py)?torch[=<>]|--\w|export TORCH).*", re.MULTILINE
 )
-_REQUIREMENT = re.compile(
-    r"-{1,2}[a-z].*|(?:git\+|https?:|\.{0,2}/).*|[\w.-]+(?:\[[\w, -]*\])? *(?:[=<>~!]=|[<>@;]|$).*"
-)
-_YAML = re.compile(r"- .*|[\w-]+:.*|---")
+_SENTENCE_AS_KEY = re.compile(r"^(?![\s#-]|[\w-]+:).", re.MULTILINE)
 
 _ADDRESS = re.compile(r"https?://\S+")
 _SECRET = re.compile(r"(?i)((?:token|secret|password|passwd|_key)\w{0,20}[\"']? ?[=:] ?)\S+")
@@ -47,20 +46,33 @@ _MARKUP = re.compile(r"`|\*\*")
 class CleanDocument:
     """`text` is as it was written; `plain` has ASCII punctuation and no markup; `lower` is that in lower case.
 
+    The last two are blank where patterns must not read: a project's entries, and a Dockerfile's unused stages.
     All three are of one length, so a place in one is the same place in the others.
     """
 
     def __init__(self, document: Document) -> None:
         self.name = _UNSEEN.sub("", " ".join(document.name.split()))[:_QUOTE_WIDTH]
         text = _cleaned(document.text)
-        self.toml = _as_toml(text)
-        self.kind = "pyproject.toml" if self.toml else _kind(text)
+        self.project = _as_project(text)
+        text = _SPACES.sub("  ", text)
+        self.kind = self.project.files[0].format if self.project else _kind(text)
         """The kind of file that the whole input is; empty for a paste."""
         self.text = expand_variables((_COMMENT if self.kind else _DISABLED).sub("", text))
         plain = self.text if self.text.isascii() else self.text.translate(_LOOKALIKES)
+        if self.project:
+            plain = _blank(plain, _parsed_lines(self.project))
+        elif self.kind == "Dockerfile":
+            plain = _blank(plain, unused_lines(plain))
         self.plain = _MARKUP.sub(lambda found: " " * len(found[0]), plain)
         self.lower = self.plain.lower()
         self._windows: dict[tuple[str, ...], list[tuple[int, int]]] = {}
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(found.end() for found in re.finditer("\n", f"{self.text}\n"))]
+
+    def line_span(self, number: int) -> tuple[int, int]:
+        return self._line_starts[number - 1], self._line_starts[number] - 1
 
     def near(self, anchors: Iterable[str]) -> list[tuple[int, int]]:
         """The stretches around every anchor, in order and apart."""
@@ -127,18 +139,50 @@ def _cleaned(text: str) -> str:
     text = _UNSEEN.sub("", text.replace("\t", "  "))
     if not text.isascii():
         text = _WIDE_SPACES.sub(" ", text)
-    return _SPACES.sub("  ", _LINE_START.sub("", text))
+    return _LINE_START.sub("", text)
 
 
-def _as_toml(text: str) -> dict[str, Any]:
-    if len(text) > _LONGEST_FILE or not re.search(
-        r"^\[(?:project|tool\.|dependency-groups)", text, re.MULTILINE
-    ):
-        return {}
+def _as_project(text: str) -> Project | None:
+    """The project file that the whole text is, if it is one. Some prose parses as one too."""
+    if len(text) > _LONGEST_FILE:
+        return None
+    file = ProjectFile("", text, format_of("", text))
     try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError):
-        return {}
+        project = parse(file)
+    except InputError:
+        return None
+    if file.format == "environment.yml" and _SENTENCE_AS_KEY.search(text):
+        return None
+    if file.format == "requirements.txt" and (
+        any(" " in (entry.url or "") for entry in project.entries)
+        or not any(entry.allowed or entry.name == "torch" for entry in project.entries)
+    ):
+        return None
+    return project
+
+
+def _parsed_lines(project: Project) -> set[int]:
+    """The numbers of the lines that the project's own reader speaks for."""
+    text = project.files[0].text
+    parts: list[Entry | Index | Source] = [
+        *project.entries,
+        *project.python,
+        *project.indexes,
+        *project.sources,
+    ]
+    places = (part.place for part in parts)
+    return {
+        line
+        for place in places
+        for line in range(
+            place.line, place.line + 1 + (place.layout == "line") * text.count("\n", *place.item)
+        )
+    }
+
+
+def _blank(text: str, numbers: set[int]) -> str:
+    lines = text.split("\n") if numbers else [text]
+    return "\n".join(" " * len(line) if number in numbers else line for number, line in enumerate(lines, 1))
 
 
 def _kind(text: str) -> str:
@@ -151,8 +195,4 @@ def _kind(text: str) -> str:
     words = [line.partition(" ")[0].upper() for line in lines]
     if words[0] in ("FROM", "ARG") and "FROM" in words and ("<<" in text or INSTRUCTIONS.issuperset(words)):
         return "Dockerfile"
-    if "dependencies:" in lines and all(map(_YAML.fullmatch, lines)):
-        return "environment.yml"
-    if all(map(_REQUIREMENT.fullmatch, lines)) and not any(" = " in line for line in lines):
-        return "requirements.txt" if any(re.match(r"torch\b|[\w.-]+ ?[=<>]=", line) for line in lines) else ""
     return "script" if " cudaplan plan " in text[:60] else ""

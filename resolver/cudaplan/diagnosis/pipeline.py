@@ -8,7 +8,7 @@ from cudaplan.diagnosis.clues import Clues
 from cudaplan.diagnosis.document import CleanDocument
 from cudaplan.diagnosis.readers.arch_list import read_arch_lists
 from cudaplan.diagnosis.readers.patterns import read_patterns
-from cudaplan.diagnosis.readers.pyproject import read_pyproject
+from cudaplan.diagnosis.readers.projects import read_project
 from cudaplan.diagnosis.report import write_up
 from cudaplan.diagnosis.result import MAX_DOCUMENTS, MAX_TEXT, Diagnosis, Document
 from cudaplan.errors import InputError
@@ -42,8 +42,8 @@ def diagnose(
         read_patterns(document, clues)
         read_arch_lists(document, clues)
     for document in clues.documents:
-        if document.toml:
-            read_pyproject(document, clues, clues.value("os"))
+        if document.project:
+            read_project(document, document.project, clues, question.stack.python)
     return write_up(assemble(clues, question, resolver.catalog), question.understood, resolver)
 
 

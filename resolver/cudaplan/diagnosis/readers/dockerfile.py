@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from cudaplan.diagnosis.readers.settings import VARIABLE, setting_at
@@ -20,6 +21,7 @@ _ANY_CASE = re.compile(rf"(?im)^ *({_NAMES}) +(?=\S)")
 _LINE_END = re.compile(r"(?<!\\)(?<!\\ )(?<!\\  )(?<!\n)\n")
 _PAIR = re.compile(r"""(?<!\w)(\w{1,80})=(?:"([^"\n]*)"|'([^'\n]*)'|(\S*))""")
 _REFERENCE = re.compile(r"\$(?:\{(\w+)(?::-([^}\n]{0,200}))?\}|(\w+))")
+_NAMES_TORCH = re.compile(r"(?<![\w-])(?:py)?torch(?![\w-])")
 _FROM_SOURCE = re.compile(
     r"setup\.py (?:\S+ ){0,3}?(?:install|develop|build|bdist)|pip3? (?:install|wheel)[^&;]{0,400}?"
     r"(?:git\+|--no-binary|--no-build-isolation| -e | \.{1,2}(?:/\S*)?(?:\s|\Z)| /\w)"
@@ -83,6 +85,41 @@ def expand_variables(text: str) -> str:
         parts += [text[done : step.start], arguments]
         done = step.end
     return "".join([*parts, text[done:]])
+
+
+def unused_lines(text: str) -> set[int]:
+    """The numbers of the lines whose stages add no torch and no build to the last stage, which is the image."""
+    starts = [step for step in steps(text) if step.instruction == "FROM"]
+    bounds = [text.rfind("\n", 0, step.start) + 1 for step in starts] + [len(text)]
+    bodies = [text[start:end].lower() for start, end in pairwise(bounds)]
+    numbers: dict[str, int] = {}
+    bases: list[int | None] = []
+    for number, step in enumerate(starts):
+        words = [word for word in text[step.start : step.end].lower().split() if not word.startswith("--")]
+        bases.append(numbers.get(words[0]) if words else None)
+        numbers |= {str(number): number} | ({words[-1]: number} if len(words) > 1 else {})
+
+    def ancestry(number: int | None) -> Iterator[int]:
+        while number is not None:
+            yield number
+            number = bases[number]
+
+    used = set(ancestry(len(starts) - 1 if starts else None))
+    has_torch = any(_NAMES_TORCH.search(bodies[number]) for number in used)
+    # A stage that files are copied from may supply the whole environment, or wheels that it compiled.
+    for number in reversed(range(len(starts))):
+        for name in re.findall(r"\bfrom=([\w.-]+)", bodies[number]) if number in used else ():
+            source = set(ancestry(numbers.get(name))) - used
+            if not has_torch or any(
+                _FROM_SOURCE.search(bodies[stage].replace("\\\n", " ")) for stage in source
+            ):
+                used |= source
+    lines = list(
+        accumulate((body.count("\n") for body in bodies), initial=text.count("\n", 0, bounds[0]) + 1)
+    )
+    return {
+        line for number, span in enumerate(pairwise(lines)) if number not in used for line in range(*span)
+    }
 
 
 def build_steps(plain: str, written: str, found: list[Step]) -> Iterator[BuildStep]:
