@@ -21,7 +21,7 @@ QUERIES = 100_000
 TURN = 1000
 EMPTY = """
 from flask import Flask
-from cudaplan_service.server import serve
+from cudaplan_service.api.server import serve
 from cudaplan_service.settings import load_settings
 app = Flask("empty")
 app.get("/v1/resolve")(lambda: "")

@@ -36,7 +36,7 @@ __all__ = ["Client", "OutsideError"]
 
 Result = TypeVar("Result")
 
-_PASSING_FAULTS = (429, 502, 503, 504)
+_TEMPORARY_FAILURES = (429, 502, 503, 504)
 _BAD_INPUT = (400, 413, 414, 415, 422)
 _LONGEST_PAUSE = 10
 
@@ -207,21 +207,16 @@ def _checked(url: str) -> str:
     )
 
 
-class _Retry(Retry):
-    def get_retry_after(self, response: Any) -> float | None:
-        """A server may ask for a pause of hours, which nobody at a terminal wants."""
-        seconds = response.headers.get("Retry-After", "").strip()
-        return min(int(seconds), _LONGEST_PAUSE) if re.fullmatch(r"[0-9]{1,9}", seconds) else None
-
-
 def _session(token: str | None, retries: int, repeatable: bool) -> requests.Session:
-    retry = _Retry(
+    retry = Retry(
         total=retries,
         other=0,
         allowed_methods=None if repeatable else ("GET",),
-        status_forcelist=_PASSING_FAULTS,
+        status_forcelist=_TEMPORARY_FAILURES,
         backoff_factor=0.25,
         backoff_max=_LONGEST_PAUSE,
+        # A server may ask for a pause of hours, which nobody at a terminal wants.
+        retry_after_max=_LONGEST_PAUSE,
         backoff_jitter=0.1,
         raise_on_status=False,
     )

@@ -17,7 +17,7 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 from cudaplan.request.question import make_request
 from cudaplan.serialize import to_dict
 from cudaplan_service.api import create_app
-from cudaplan_service.jobs import tokens, upkeep
+from cudaplan_service.jobs import maintenance, tokens
 from cudaplan_service.jobs.database import Database
 from cudaplan_service.jobs.schema import chores, jobs, workers
 from cudaplan_service.settings import load_settings
@@ -140,7 +140,7 @@ class Inside(Service):
             tx.connection.execute(chores.delete())
             if outage:
                 tx.connection.execute(chores.insert().values(name="sweep", done_at=tx.now - seconds))
-            upkeep.sweep(tx, self.settings.catalog())
+            maintenance.sweep(tx, self.settings.catalog())
 
     def rows(self, table=jobs):
         with self.database.reading() as tx:

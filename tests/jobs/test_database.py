@@ -11,8 +11,9 @@ from alembic.script import ScriptDirectory
 
 from cudaplan.errors import InputError, OutsideError
 from cudaplan_service.api import create_app
-from cudaplan_service.jobs import migrations, schema
+from cudaplan_service.jobs import schema
 from cudaplan_service.jobs.database import Database
+from cudaplan_service.jobs.migrations.runner import configuration
 from cudaplan_service.settings import load_settings
 from tests.jobs.rig import ASKED, until
 from tests.support.postgres import free_port
@@ -31,7 +32,7 @@ def test_hosts_that_start_together_migrate_to_the_declared_tables(database_url, 
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(differences, range(4))) == [[]] * 4
-    assert ScriptDirectory.from_config(migrations.configuration()).get_current_head() == schema.REVISION
+    assert ScriptDirectory.from_config(configuration()).get_current_head() == schema.REVISION
 
 
 def test_a_newer_database_is_left_alone(make_service):

@@ -8,7 +8,7 @@ import pytest
 
 from cudaplan.errors import OutsideError
 from cudaplan_service.launcher.loop import Launcher
-from cudaplan_service.launcher.scheduler import Ticket
+from cudaplan_service.launcher.scheduler import WorkerSpec
 from cudaplan_service.launcher.slurm import Slurm
 from cudaplan_service.settings import load_settings
 from tests.jobs.rig import ASKED, offer, until
@@ -24,11 +24,11 @@ class Desk:
     def active(self):
         return dict.fromkeys(self.queue, "pending (Resources)")
 
-    def start(self, ticket):
+    def start(self, spec):
         if self.fault:
             raise OutsideError(self.fault)
-        self.queue[ticket.launch] = ticket
-        self.started.append(ticket)
+        self.queue[spec.launch] = spec
+        self.started.append(spec)
 
     def stop(self, launch):
         del self.queue[launch]
@@ -65,7 +65,7 @@ def test_a_pending_job_neither_expires_nor_is_submitted_twice(served, make_launc
         make_launcher(served).round()
     served.pass_time(10 * 86400)
     make_launcher(served).round()
-    assert [ticket.gpu for ticket in desk.started] == ["rtx3090"]
+    assert [spec.gpu for spec in desk.started] == ["rtx3090"]
     assert "pending (Resources)" in served.show(id)["summary"]
     assert [served.show(each)["state"] for each in (id, elsewhere, build)] == ["queued", "expired", "expired"]
     assert not served.claim(), "no other worker gets it meanwhile"
@@ -136,12 +136,12 @@ def test_with_a_shared_folder_only_run_is_scheduled(lab, make_launcher, desk, ru
         "jit",
         "build",
     ]
-    (ticket,) = desk.started
-    assert run(*ticket.arguments, "--token-file", "-", input=ticket.token).exit_code == 0
+    (spec,) = desk.started
+    assert run(*spec.arguments, "--token-file", "-", input=spec.token).exit_code == 0
     made = [(call["call"], call.get("depth"), bool(call["device"])) for call in calls(lab.home)]
     assert made == [("verify", "build", False)] * 2 + [("run_kept", None, True)]
     assert lab.show(id)["verdict"] == "verified"
-    until(lambda: launcher.round() or not ticket.prepared.exists())
+    until(lambda: launcher.round() or not spec.prepared.exists())
 
 
 def test_the_batch_script_keeps_text_as_text_and_the_token_off_the_command_line(tmp_path, monkeypatch):
@@ -155,12 +155,12 @@ def test_the_batch_script_keeps_text_as_text_and_the_token_off_the_command_line(
     monkeypatch.setenv("CUDAPLAN_JOBS__TOKEN", "own")
     monkeypatch.setenv("CUDAPLAN_JOBS__DATABASE", "postgresql://u:p@h/d")
     slurm = Slurm("x", load_settings({"CUDAPLAN_HOME": str(tmp_path)} | variables), "own")
-    ticket = Ticket(
+    spec = WorkerSpec(
         launch="0" * 16, gpu="t4", server="http://h", token="secret", prepared=tmp_path / "a 'b' $(c)"
     )
-    assert {"--gres=gpu:t4:1", "--partition=small", "--account=lab"} <= set(slurm.options(ticket))
-    printed = subprocess.run(["sh", "-c", slurm.script(ticket)], capture_output=True, text=True).stdout
-    assert printed.splitlines() == [*ticket.arguments, "--token-file", "-", "secret"]
+    assert {"--gres=gpu:t4:1", "--partition=small", "--account=lab"} <= set(slurm.options(spec))
+    printed = subprocess.run(["sh", "-c", slurm.script(spec)], capture_output=True, text=True).stdout
+    assert printed.splitlines() == [*spec.arguments, "--token-file", "-", "secret"]
     assert not {"CUDAPLAN_JOBS__TOKEN", "CUDAPLAN_JOBS__DATABASE"} & set(slurm._environ)
 
 

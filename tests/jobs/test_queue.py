@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cudaplan_service.jobs.proofs import proofs_of
+from cudaplan_service.api.jobs import proofs_of
 from cudaplan_service.jobs.schema import submissions
 from cudaplan_service.verify.report import Stage
 from tests.jobs.rig import ASKED, bearing, offer, report_for

@@ -6,7 +6,7 @@ import pytest
 
 from cudaplan.errors import InputError
 from cudaplan_service.jobs import tokens
-from cudaplan_service.jobs.connection import read_token, token_for
+from cudaplan_service.jobs.credentials import read_token, token_for
 from cudaplan_service.settings import load_settings
 from tests.jobs.rig import ASKED
 

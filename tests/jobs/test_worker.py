@@ -12,11 +12,11 @@ import pytest
 from cudaplan.errors import InputError, OutsideError
 from cudaplan.request.question import make_request
 from cudaplan.serialize import to_json
+from cudaplan_service.cli import remote_jobs
 from cudaplan_service.host import HostGpu
-from cudaplan_service.jobs import remote
 from cudaplan_service.settings import load_settings
-from cudaplan_service.worker.hardware import allotted
-from cudaplan_service.worker.line import Line
+from cudaplan_service.worker.connection import ServerConnection
+from cudaplan_service.worker.hardware import visible_gpus
 from cudaplan_service.worker.loop import Worker
 from tests.jobs.rig import ASKED, until
 from tests.jobs.stand_in import calls
@@ -83,7 +83,7 @@ def test_with_no_gpu_in_sight_only_locks_and_builds_are_taken(lab, run, monkeypa
 )
 def test_only_allotted_gpus_are_offered(visible, indexes):
     gpus = [HostGpu(index=n, name=name, capability="8.0", uuid=f"GPU-{name}") for n, name in enumerate("ab")]
-    assert [gpu.index for gpu in allotted(gpus, visible)] == indexes
+    assert [gpu.index for gpu in visible_gpus(gpus, visible)] == indexes
 
 
 def test_the_same_lock_is_not_installed_twice(lab, run):
@@ -129,7 +129,7 @@ def test_progress_shows_cancelling_stops_and_stopping_gives_back(lab):
 
 
 def test_an_undelivered_result_outlives_its_worker(lab, run, monkeypatch):
-    id, stop, send = lab.submit(), threading.Event(), Line.send
+    id, stop, send = lab.submit(), threading.Event(), ServerConnection.send
 
     def all_but_results(line, path, *rest):
         if path.endswith("/result"):
@@ -141,7 +141,7 @@ def test_an_undelivered_result_outlives_its_worker(lab, run, monkeypatch):
         monkeypatch.context() as patch,
         closing(Worker(lab.url, lab.tokens["work"], lab.settings, stop)) as worker,
     ):
-        patch.setattr(Line, "send", all_but_results)
+        patch.setattr(ServerConnection, "send", all_but_results)
         worker.serve()
     assert lab.show(id)["state"] == "running"
     run("worker", "--once")
@@ -180,17 +180,17 @@ run_until_stopped(peek)
 def test_remote_submits_waits_and_returns_the_routes_json(lab):
     settings = load_settings(lab.variables | {"CUDAPLAN_JOBS__TOKEN": lab.tokens["submit"]})
     request = make_request(ASKED | {"gpus": ["T4", "RTX 3090"]})
-    queued = remote.verification(lab.url, settings, request, wait=False)
-    assert (remote.exit_status(queued), remote.exit_status(queued, submitted=False)) == (0, 1)
+    queued = remote_jobs.verification(lab.url, settings, request, wait=False)
+    assert (remote_jobs.exit_status(queued), remote_jobs.exit_status(queued, submitted=False)) == (0, 1)
     with working(lab):
-        job = remote.verification(lab.url, settings, id=queued.id)
-        broken = remote.verification(lab.url, settings, make_request(ASKED | {"packages": ["broken"]}))
-        locked = remote.lock(lab.url, settings, request)
+        job = remote_jobs.verification(lab.url, settings, id=queued.id)
+        broken = remote_jobs.verification(lab.url, settings, make_request(ASKED | {"packages": ["broken"]}))
+        locked = remote_jobs.lock(lab.url, settings, request)
     assert to_json(job) == lab.client.get(f"/v1/verifications/{job.id}").text
     assert json.loads(to_json(locked)) == lab.show(locked.id, "locks")
-    assert [remote.exit_status(each) for each in (job, broken, locked)] == [0, 1, 0]
-    assert next(remote.verification_lines(job)) == f"Verification {job.id}: verified"
+    assert [remote_jobs.exit_status(each) for each in (job, broken, locked)] == [0, 1, 0]
+    assert next(remote_jobs.verification_lines(job)) == f"Verification {job.id}: verified"
     assert locked.lock.locked
     for id in ("0" * 20, "../tokens"):
         with pytest.raises(InputError):
-            remote.verification(lab.url, settings, id=id)
+            remote_jobs.verification(lab.url, settings, id=id)

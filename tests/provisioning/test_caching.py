@@ -9,7 +9,7 @@ import requests
 
 from cudaplan_service.api import create_app
 from cudaplan_service.api.routes import resolve as route
-from cudaplan_service.jobs.proofs import Proof
+from cudaplan_service.jobs.views import Proof
 from cudaplan_service.settings import Settings
 
 EVERYTHING = """

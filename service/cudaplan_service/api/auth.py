@@ -7,8 +7,8 @@ from flask import current_app, g, request
 from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import Forbidden, Unauthorized
 
+from cudaplan_service.api.jobs import database
 from cudaplan_service.jobs.tokens import Bearer, bearer_of
-from cudaplan_service.jobs.web import database
 
 SECURITY: list[dict[str, list[Any]]] = [{"token": []}]
 

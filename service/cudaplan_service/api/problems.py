@@ -1,6 +1,7 @@
 """Every error is an RFC 9457 problem+json."""
 
 from collections.abc import Iterable
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -9,8 +10,17 @@ from pydantic import BaseModel, Field, ValidationError
 from werkzeug.exceptions import HTTPException
 
 from cudaplan.errors import FileRefusedError, InputError, OutsideError, shown
+from cudaplan_service.jobs.errors import JobStateError, NoSuchJobError, QueueFullError, ResultTooLargeError
 
 MEDIA_TYPE = "application/problem+json"
+_STATUSES = {
+    NoSuchJobError: 404,
+    FileRefusedError: 409,
+    JobStateError: 409,
+    ResultTooLargeError: 413,
+    QueueFullError: 429,
+    OutsideError: 503,
+}
 
 
 class Problem(BaseModel):
@@ -59,6 +69,13 @@ def _bad_input(error: InputError) -> Response:
     return problem(422, str(error), error.field, error.candidates)
 
 
+def _refusal(status: int, error: Exception) -> Response:
+    response = problem(status, str(error))
+    if status == 429:
+        response.headers["Retry-After"] = "60"
+    return response
+
+
 def _http_error(error: HTTPException) -> Response:
     if isinstance(error.response, Response):
         return error.response
@@ -71,6 +88,6 @@ def _http_error(error: HTTPException) -> Response:
 
 def register(app: Flask) -> None:
     app.register_error_handler(InputError, _bad_input)
-    app.register_error_handler(FileRefusedError, lambda error: problem(409, str(error)))
-    app.register_error_handler(OutsideError, lambda error: problem(503, str(error)))
+    for kind, status in _STATUSES.items():
+        app.register_error_handler(kind, partial(_refusal, status))
     app.register_error_handler(HTTPException, _http_error)

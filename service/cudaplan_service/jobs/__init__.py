@@ -1,4 +1,4 @@
-"""Verifications and locks as jobs: the record that the server keeps, and what is said about it over HTTP.
+"""Verifications and locks as jobs: the record that the server keeps, and the messages about it.
 
-`views`, `messages`, `connection` and `remote` are also used by clients, and import no database.
+`views`, `messages` and `credentials` are also used by clients, and import no database.
 """

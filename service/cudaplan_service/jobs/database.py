@@ -24,14 +24,14 @@ from cudaplan_service.settings import Settings
 from cudaplan_service.settings.jobs import JobSettings
 
 _WAIT_SECONDS = 15
-_REST_SECONDS = 1.0
+_RETRY_SECONDS = 1.0
 _STALL_SECONDS = 10.0
 # The time-outs keep an API host that hangs in mid-transaction from holding up the others.
 _POSTGRES_LIMITS = f"""
     SELECT set_config('idle_in_transaction_session_timeout', '{_WAIT_SECONDS - 5}s', true),
            set_config('lock_timeout', '{_WAIT_SECONDS}s', true)"""
 _POSTGRES_NOW = "SELECT CAST(extract(epoch FROM clock_timestamp()) AS float8)"
-_POSTGRES_TURN = f"{_POSTGRES_NOW} FROM pg_advisory_xact_lock({int.from_bytes(b'cudaplan')})"
+_POSTGRES_LOCK = f"{_POSTGRES_NOW} FROM pg_advisory_xact_lock({int.from_bytes(b'cudaplan')})"
 _POSTGRES_DEFAULTS = {"connect_timeout": "3", "tcp_user_timeout": "15000", "keepalives_idle": "10"}
 
 JobRow = Row[Any]
@@ -53,7 +53,7 @@ class Transaction:
     settings: JobSettings
 
     def change(self, job_id: str, **values: Any) -> None:
-        """Update a job, and wake those who wait for news of it."""
+        """Update a job, and so end the long polls on it."""
         self.connection.execute(
             jobs.update().where(jobs.c.id == job_id).values(revision=jobs.c.revision + 1, **values)
         )
@@ -68,13 +68,13 @@ class Database:
         self._migrated = False
         self._failure: tuple[float, str] | None = None
         # SQLite's own waiting is by sleeps, which starves some of many threads.
-        self._turn = threading.Lock()
-        self._places = threading.BoundedSemaphore(max(1, settings.server.threads // 4))
-        self._moved_at = time.monotonic()
+        self._write_lock = threading.Lock()
+        self._slots = threading.BoundedSemaphore(max(1, settings.server.threads // 4))
+        self._progressed_at = time.monotonic()
 
     @contextmanager
     def reading(self) -> Iterator[Transaction]:
-        with self._place(), self._connected() as connection:
+        with self._slot(), self._connected() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN")
             now = time.time() if self.is_sqlite else connection.exec_driver_sql(_POSTGRES_NOW).scalar_one()
@@ -82,33 +82,33 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[Transaction]:
-        with self._place(), self._turn, self._connected() as connection:
-            yield Transaction(connection, self._take_turn(connection), self.settings)
+        with self._slot(), self._write_lock, self._connected() as connection:
+            yield Transaction(connection, self._begin_write(connection), self.settings)
             connection.commit()
 
     def close(self) -> None:
         """Drop the open connections, as a process must before it forks. The next use opens new ones."""
         self._engine.dispose()
 
-    def _take_turn(self, connection: Connection) -> float:
+    def _begin_write(self, connection: Connection) -> float:
         if self.is_sqlite:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             return time.time()
         connection.exec_driver_sql(_POSTGRES_LIMITS)
-        return float(connection.exec_driver_sql(_POSTGRES_TURN).scalar_one())
+        return float(connection.exec_driver_sql(_POSTGRES_LOCK).scalar_one())
 
     @contextmanager
-    def _place(self) -> Iterator[None]:
+    def _slot(self) -> Iterator[None]:
         """A database that hangs may keep only a few of the server's threads: the others are needed to resolve."""
-        while not self._places.acquire(timeout=0.1):
-            if time.monotonic() - self._moved_at > _STALL_SECONDS:
+        while not self._slots.acquire(timeout=0.1):
+            if time.monotonic() - self._progressed_at > _STALL_SECONDS:
                 raise UnavailableError(f"It has not answered for {_STALL_SECONDS} s.")
-        self._moved_at = time.monotonic()
+        self._progressed_at = time.monotonic()
         try:
             yield
         finally:
-            self._moved_at = time.monotonic()
-            self._places.release()
+            self._progressed_at = time.monotonic()
+            self._slots.release()
 
     @contextmanager
     def _connected(self) -> Iterator[Connection]:
@@ -126,7 +126,7 @@ class Database:
             cause = " ".join(str(getattr(error, "orig", error)).split())
             if not failure or failure[1] != cause:
                 log.warning("The jobs database is not available: %s", cause)
-            self._failure = (time.monotonic() + _REST_SECONDS, cause)
+            self._failure = (time.monotonic() + _RETRY_SECONDS, cause)
             raise UnavailableError(cause) from None
         self._failure = None
 
@@ -134,14 +134,14 @@ class Database:
         if self.is_sqlite:
             _create_file(Path(self._url.database or ""))
         with self._engine.connect() as connection:
-            self._take_turn(connection)
+            self._begin_write(connection)
             current = None
             if inspect(connection).has_table("alembic_version"):
                 current = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
             if current != REVISION:
                 if not self.is_sqlite:
                     connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '5min'")
-                from cudaplan_service.jobs.migrations import upgrade
+                from cudaplan_service.jobs.migrations.runner import upgrade
 
                 upgrade(connection, current)
             connection.commit()

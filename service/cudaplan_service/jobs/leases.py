@@ -5,18 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import select
-from werkzeug.exceptions import Conflict, NotFound, RequestEntityTooLarge
 
 from cudaplan.catalog import Catalog
 from cudaplan.errors import InputError
 from cudaplan_service.jobs.database import JobRow, Transaction
-from cudaplan_service.jobs.intake import is_fresh
-from cudaplan_service.jobs.matching import announce, demands_of, oldest_for
+from cudaplan_service.jobs.errors import JobStateError, NoSuchJobError, ResultTooLargeError
+from cudaplan_service.jobs.matching import needs_of, oldest_for, record_offers
 from cudaplan_service.jobs.messages import (
     Assignment,
     Claim,
-    Headway,
     Heartbeat,
+    JobProgress,
     Offer,
     Outcome,
     Prepared,
@@ -25,6 +24,7 @@ from cudaplan_service.jobs.messages import (
 )
 from cudaplan_service.jobs.reading import REPORT, REQUEST
 from cudaplan_service.jobs.schema import jobs, workers
+from cudaplan_service.jobs.submitting import is_fresh
 from cudaplan_service.jobs.tokens import digest
 from cudaplan_service.jobs.views import timestamp
 from cudaplan_service.verify.report import Report, Stage
@@ -35,7 +35,7 @@ _NO_LAUNCH = {"launch": None, "launch_step": None, "launch_token": None, "submit
 
 def claim(tx: Transaction, asked: Claim, catalog: Catalog) -> Assignment | None:
     """The oldest job that the worker can run. Asking again with the same lease gives the same job."""
-    announce(tx, asked.worker, (asked.offer,))
+    record_offers(tx, asked.worker, (asked.offer,))
     held = select(jobs).where(jobs.c.lease == digest(asked.lease), jobs.c.state == "running")
     job = tx.connection.execute(held).first() or oldest_for(tx, (asked.offer,), catalog)
     return _assign(tx, job, asked) if job else None
@@ -47,15 +47,15 @@ def claim_launched(tx: Transaction, job_id: str, asked: Claim, catalog: Catalog)
     if job.state == "running" and job.lease == digest(asked.lease):
         return _assign(tx, job, asked)
     if job.state != "queued" or not job.launch:
-        raise Conflict(f"The job is {job.state}, and not waiting for this worker.")
-    demands = demands_of(job.demands)
+        raise JobStateError(f"The job is {job.state}, and not waiting for this worker.")
+    demands = needs_of(job.demands)
     if job.launch_step == "prepare":
         demands = replace(demands, capability=None, min_driver=None, driver=None)
     if job.launch_step == "run":
         demands = replace(demands, sdists=False, nvcc=None)
     if demands.met_by(asked.offer, catalog):
         return _assign(tx, job, asked)
-    lose(
+    fail_attempt(
         tx,
         job,
         f"The job needs {demands}, but was started on {asked.worker}, with {_described(asked.offer)}.",
@@ -110,8 +110,8 @@ def prepare(tx: Transaction, job_id: str, prepared: Prepared) -> None:
     """Queue the job again, for its launcher to schedule `run`."""
     job = _held(tx, job_id, prepared.lease)
     if job.launch_step != "prepare":
-        raise Conflict("No launcher asked for this job to be prepared.")
-    progress = _progress(tx, Headway(stages=prepared.stages))
+        raise JobStateError("No launcher asked for this job to be prepared.")
+    progress = _progress(tx, JobProgress(stages=prepared.stages))
     _requeue(tx, job, prepared=True, progress=progress, note="The stages before `run` passed.")
 
 
@@ -120,12 +120,12 @@ def release(tx: Transaction, job_id: str, lease: str) -> None:
     why = f"Worker {job.worker} was stopped."
     # A scheduler that stops every attempt, as at a time limit, must not be asked for ever.
     if job.launch:
-        lose(tx, job, why)
+        fail_attempt(tx, job, why)
     else:
         _requeue(tx, job, progress=None, note=why)
 
 
-def lose(tx: Transaction, job: JobRow, why: str) -> None:
+def fail_attempt(tx: Transaction, job: JobRow, why: str) -> None:
     """An attempt came to nothing. Try again, or give up."""
     losses = job.losses + 1
     if losses >= tx.settings.attempts:
@@ -146,16 +146,16 @@ def _requeue(tx: Transaction, job: JobRow, **values: Any) -> None:
 def _job(tx: Transaction, job_id: str) -> JobRow:
     job = tx.connection.execute(select(jobs).where(jobs.c.id == job_id)).first()
     if not job:
-        raise NotFound("There is no such job.")
+        raise NoSuchJobError("There is no such job.")
     return job
 
 
 def _held(tx: Transaction, job_id: str, lease: str) -> JobRow:
     job = _job(tx, job_id)
     if job.lease != digest(lease):
-        raise Conflict("This lease has ended, and the job was taken back.")
+        raise JobStateError("This lease has ended, and the job was taken back.")
     if job.state != "running":
-        raise Conflict(f"The job is already {job.state}.")
+        raise JobStateError(f"The job is already {job.state}.")
     return job
 
 
@@ -215,9 +215,9 @@ def _report_columns(tx: Transaction, job: JobRow, report: Report) -> dict[str, A
     }
 
 
-def _progress(tx: Transaction, headway: Headway) -> str:
-    log = headway.log[-tx.settings.log_limit :]
-    return _bounded(tx, {"stage": headway.stage, "log": log, "stages": _trimmed(tx, headway.stages)})
+def _progress(tx: Transaction, progress: JobProgress) -> str:
+    log = progress.log[-tx.settings.log_limit :]
+    return _bounded(tx, {"stage": progress.stage, "log": log, "stages": _trimmed(tx, progress.stages)})
 
 
 def _trimmed(tx: Transaction, stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
@@ -236,7 +236,7 @@ def _bounded(tx: Transaction, value: object) -> str:
     # A file name that is not UTF-8 leaves lone surrogates in a log, which could not be read back.
     text = text.encode(errors="replace").decode()
     if len(text) > (limit := _BESIDE_LOGS + 12 * tx.settings.log_limit):
-        raise RequestEntityTooLarge(f"A result may hold {limit} characters.")
+        raise ResultTooLargeError(f"A result may hold {limit} characters.")
     return text
 
 

@@ -17,7 +17,7 @@ _OFFERS = TypeAdapter(tuple[Offer, ...])
 
 
 @dataclass(frozen=True, kw_only=True)
-class Demands:
+class MachineNeeds:
     """What a job needs of a machine. A lock is solved for any target, so it needs no platform."""
 
     os: str | None = None
@@ -41,7 +41,7 @@ class Demands:
             self.glibc and f"glibc {self.glibc} or newer",
             self.glibc_below and f"glibc older than {self.glibc_below}",
             self.nvcc and f"its own nvcc {self.nvcc}",
-            self.sdists and "leave to build source distributions",
+            self.sdists and "permission to build source distributions",
         )
         return ", ".join(part for part in parts if part) or "any worker"
 
@@ -66,12 +66,12 @@ class Demands:
         return branch == self.driver if self.driver else branch >= (self.min_driver or 0)
 
 
-_DEMANDS = TypeAdapter(Demands)
+_NEEDS = TypeAdapter(MachineNeeds)
 
 
 @lru_cache(maxsize=1024)
-def demands_of(text: str) -> Demands:
-    return _DEMANDS.validate_json(text)
+def needs_of(text: str) -> MachineNeeds:
+    return _NEEDS.validate_json(text)
 
 
 def oldest_for(tx: Transaction, offers: tuple[Offer, ...], catalog: Catalog) -> JobRow | None:
@@ -79,13 +79,13 @@ def oldest_for(tx: Transaction, offers: tuple[Offer, ...], catalog: Catalog) -> 
     waiting = (jobs.c.state == "queued", jobs.c.launcher.is_(None))
     kinds = select(jobs.c.demands).where(*waiting).group_by(jobs.c.demands)
     for text in tx.connection.execute(kinds.order_by(func.min(jobs.c.created_at))).scalars().all():
-        if any(demands_of(text).met_by(offer, catalog) for offer in offers):
+        if any(needs_of(text).met_by(offer, catalog) for offer in offers):
             first = select(jobs).where(*waiting, jobs.c.demands == text).order_by(jobs.c.created_at)
             return tx.connection.execute(first.limit(1)).one()
     return None
 
 
-def announce(tx: Transaction, name: str, offers: tuple[Offer, ...]) -> None:
+def record_offers(tx: Transaction, name: str, offers: tuple[Offer, ...]) -> None:
     values = {"offers": _OFFERS.dump_json(offers).decode(), "seen_at": tx.now}
     if not tx.connection.execute(workers.update().where(workers.c.name == name).values(values)).rowcount:
         tx.connection.execute(workers.insert().values(name=name, **values))

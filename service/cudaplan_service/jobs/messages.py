@@ -15,11 +15,11 @@ Step = Literal["whole", "prepare", "run"]
 
 
 def one_line(text: str, limit: int = 1000) -> str:
-    """Another machine's words, made fit for a database column and a terminal."""
+    """Text from another machine, made safe for a database column and a terminal."""
     return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", " ", text[:limit]).split())
 
 
-Line = Annotated[str, AfterValidator(one_line)]
+OneLine = Annotated[str, AfterValidator(one_line)]
 Id = Annotated[str, Field(pattern=r"^[0-9a-f]{8,64}$")]
 Lease = Annotated[str, Field(pattern=r"^[0-9a-f]{32,64}$", description="A secret that the worker made up.")]
 WorkerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:@-]{0,99}$")]
@@ -27,15 +27,15 @@ DriverVersion = Annotated[str, AfterValidator(lambda text: Driver.parse(text).te
 
 
 class OfferedGpu(BaseModel):
-    name: Line
+    name: OneLine
     capability: str = Field(pattern=r"^[0-9]{1,2}\.[0-9]$")
 
 
 class Offer(BaseModel):
     """What a machine can run."""
 
-    os: Line
-    machine: Line
+    os: OneLine
+    machine: OneLine
     glibc: str | None = Field(default=None, pattern=r"^[0-9]{1,2}\.[0-9]{1,3}$")
     driver: DriverVersion | None = None
     gpus: tuple[OfferedGpu, ...] = Field(default=(), max_length=256)
@@ -71,14 +71,14 @@ class Leased(BaseModel):
     lease: Lease
 
 
-class Headway(BaseModel):
+class JobProgress(BaseModel):
     stage: StageName | None = None
     log: str = ""
     stages: tuple[Stage, ...] = Field(default=(), max_length=len(STAGES))
 
 
 class Heartbeat(Leased):
-    progress: Headway | None = Field(default=None, description="Left out where nothing has changed.")
+    progress: JobProgress | None = Field(default=None, description="Left out where nothing has changed.")
 
 
 class Solved(Leased):
@@ -92,7 +92,7 @@ class Solved(Leased):
 class Outcome(Leased):
     report: Report | None = None
     lock: Lock | None = None
-    error: Line | None = Field(default=None, description="Why there is neither.")
+    error: OneLine | None = Field(default=None, description="Why there is neither.")
 
     @model_validator(mode="after")
     def _only_one(self) -> "Outcome":
@@ -111,14 +111,14 @@ class Receipt(BaseModel):
     status: Literal["ok", "accepted", "repeated", "reused"]
 
 
-class Roll(BaseModel):
-    """A launcher's account of its scheduler. Keys are launches; values are the scheduler's words."""
+class SchedulerState(BaseModel):
+    """What a launcher sees in its scheduler. Keys are launch ids; values are the scheduler's messages."""
 
     launcher: WorkerName
     offers: tuple[Offer, ...] = Field(max_length=256)
-    active: dict[Id, Line] = Field(default={}, max_length=10_000)
-    submitted: tuple[Id, ...] = Field(default=(), max_length=10_000, description="Since the last roll.")
-    refused: dict[Id, Line] = Field(default={}, max_length=10_000)
+    active: dict[Id, OneLine] = Field(default={}, max_length=10_000)
+    submitted: tuple[Id, ...] = Field(default=(), max_length=10_000, description="Since the last report.")
+    refused: dict[Id, OneLine] = Field(default={}, max_length=10_000)
     max_jobs: int = Field(ge=0, le=10_000)
     prepares: bool = False
 
@@ -136,7 +136,7 @@ class Launch(BaseModel):
     )
 
 
-class Orders(BaseModel):
+class LaunchOrders(BaseModel):
     start: tuple[Launch, ...]
     stop: tuple[Id, ...]
     held: tuple[Id, ...] = Field(description="The jobs whose folders are still needed.")

@@ -5,15 +5,6 @@ from sqlalchemy import and_, func, or_, select
 from cudaplan_service.jobs.database import Transaction
 from cudaplan_service.jobs.schema import jobs, parts
 from cudaplan_service.jobs.views import Proof, ProofList, timestamp
-from cudaplan_service.jobs.web import database
-
-__all__ = ["Proof", "listed", "proofs_of"]
-
-
-def proofs_of(plan_id: str) -> tuple[Proof, ...]:
-    """The newest 50 results for a plan. Call it inside a request. Raises OutsideError if the database is down."""
-    with database().reading() as tx:
-        return listed(tx, plan=plan_id, state="finished").verifications
 
 
 def listed(

@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic import TypeAdapter
 from sqlalchemy import Row, func, select
-from werkzeug.exceptions import NotFound
 
 from cudaplan.catalog import Catalog
 from cudaplan.model.answer import Plan, Request
 from cudaplan_service.jobs.database import JobRow, Transaction
-from cudaplan_service.jobs.matching import demands_of, live_offers
-from cudaplan_service.jobs.messages import Headway, Kind
+from cudaplan_service.jobs.errors import NoSuchJobError
+from cudaplan_service.jobs.matching import live_offers, needs_of
+from cudaplan_service.jobs.messages import JobProgress, Kind
 from cudaplan_service.jobs.schema import PENDING, jobs, parts, submissions
 from cudaplan_service.jobs.views import CapabilityJob, LockJob, Verification, timestamp
 from cudaplan_service.solve.result import Lock
@@ -29,10 +29,12 @@ def submission_of(tx: Transaction, kind: Kind, submission: str) -> Row[Any]:
     found = select(submissions).where(submissions.c.id == submission, submissions.c.kind == kind)
     if re.fullmatch("[0-9a-f]+", submission) and (row := tx.connection.execute(found).first()):
         return row
-    raise NotFound(f"There is no such {kind}. Records are kept for up to {tx.settings.keep_days:g} days.")
+    raise NoSuchJobError(
+        f"There is no such {kind}. Records are kept for up to {tx.settings.keep_days:g} days."
+    )
 
 
-def news_of(tx: Transaction, submission: str) -> tuple[int, bool]:
+def revision_of(tx: Transaction, submission: str) -> tuple[int, bool]:
     """The submission's revision, and whether it has ended."""
     own = select(func.sum(jobs.c.revision), func.count() - func.count(jobs.c.ended_at)).select_from(
         parts.join(jobs)
@@ -81,18 +83,18 @@ def verification(tx: Transaction, submission: str, catalog: Catalog) -> Verifica
 def lock_job(tx: Transaction, submission: str, catalog: Catalog) -> LockJob:
     head = submission_of(tx, "lock", submission)
     (job,) = _jobs_of(tx, submission)
-    headway = _headway(job)
+    progress = _progress_of(job)
     fields: dict[str, Any] = {
         "status": job.verdict,
         "plan": PLAN.validate_json(head.plan),
-        "log": headway.log,
+        "log": progress.log,
     }
     if job.result:
         lock = LOCK.validate_json(job.result)
         summary = f"Locked {len(lock.packages)} packages." if lock.locked else f"Not locked: {lock.status}."
         fields = dict(vars(lock))
     else:
-        summary = _summary(tx, job, headway, catalog)
+        summary = _summary(tx, job, progress, catalog)
     fields["request"] = REQUEST.validate_json(head.request)
     return LockJob(id=submission, state=job.state, summary=summary, **_times(head, [job]), **fields)
 
@@ -110,40 +112,40 @@ def _times(head: Row[Any], rows: Sequence[JobRow]) -> dict[str, Any]:
     }
 
 
-def _headway(job: JobRow) -> Headway:
-    return Headway.model_validate_json(job.progress) if job.progress else Headway()
+def _progress_of(job: JobRow) -> JobProgress:
+    return JobProgress.model_validate_json(job.progress) if job.progress else JobProgress()
 
 
 def _capability_job(tx: Transaction, job: JobRow, catalog: Catalog) -> CapabilityJob:
     report = REPORT.validate_json(job.result) if job.result else None
-    headway = _headway(job)
+    progress = _progress_of(job)
     return CapabilityJob(
         id=job.id,
         capability=job.capability,
         state=job.state,
         verdict=job.verdict,
-        summary=report.summary if report else _summary(tx, job, headway, catalog),
+        summary=report.summary if report else _summary(tx, job, progress, catalog),
         lost_attempts=job.losses,
         worker=job.worker,
-        stage=headway.stage if job.state == "running" else None,
-        log=headway.log,
-        stages=headway.stages,
+        stage=progress.stage if job.state == "running" else None,
+        log=progress.log,
+        stages=progress.stages,
         report=report,
     )
 
 
-def _summary(tx: Transaction, job: JobRow, headway: Headway, catalog: Catalog) -> str:
+def _summary(tx: Transaction, job: JobRow, progress: JobProgress, catalog: Catalog) -> str:
     if job.state not in PENDING:
         return str(job.note)
     if job.state == "running":
         return (
-            f"Worker {job.worker} is at `{headway.stage}`."
-            if headway.stage
+            f"Worker {job.worker} is at `{progress.stage}`."
+            if progress.stage
             else f"Worker {job.worker} took it."
         )
     if job.launcher:
         return str(job.note or f"Launcher {job.launcher} is submitting it.")
-    demands = demands_of(job.demands)
+    demands = needs_of(job.demands)
     if any(demands.met_by(offer, catalog) for offer in live_offers(tx)):
         waiting = "Waiting for a worker to be free."
     else:

@@ -19,7 +19,7 @@ jobs = Table(
     Column("depth", Text),
     Column("capability", Text),
     Column("forced", Boolean, nullable=False),
-    # What a worker must have: matching.Demands, as JSON.
+    # What a worker must have: matching.MachineNeeds, as JSON.
     Column("demands", Text, nullable=False),
     # Jobs with equal `solve_key` solve the same thing; with equal `check_key` they try the same on it.
     Column("solve_key", Text, nullable=False),

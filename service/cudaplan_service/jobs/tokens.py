@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Row, select
 
 from cudaplan.errors import InputError, nearest, shown
-from cudaplan_service.jobs.connection import local_token_file, write_private
+from cudaplan_service.jobs.credentials import local_token_file, write_private
 from cudaplan_service.jobs.database import Database, Transaction
 from cudaplan_service.jobs.schema import jobs, tokens
 from cudaplan_service.jobs.views import timestamp

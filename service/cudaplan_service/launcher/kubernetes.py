@@ -10,7 +10,7 @@ import requests
 
 from cudaplan.errors import InputError, OutsideError
 from cudaplan.text import decode
-from cudaplan_service.launcher.scheduler import Ticket, named_gpus
+from cudaplan_service.launcher.scheduler import WorkerSpec, named_gpus
 from cudaplan_service.settings import PREFIX, Settings
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -55,15 +55,15 @@ class Kubernetes:
                 )
         return found
 
-    def start(self, ticket: Ticket) -> None:
+    def start(self, spec: WorkerSpec) -> None:
         """The Secret comes first, so that no pod ever waits for it; it then goes when its Job does."""
-        name = self._object_name(ticket.launch)
+        name = self._object_name(spec.launch)
         secret = f"{self._secrets}/{name}"
         self._call("DELETE", secret, accept=(404,))
-        body = {"metadata": self._metadata(ticket), "immutable": True, "stringData": {"token": ticket.token}}
+        body = {"metadata": self._metadata(spec), "immutable": True, "stringData": {"token": spec.token}}
         self._call("POST", self._secrets, body)
         try:
-            job = self._call("POST", self._jobs, self.job(ticket))
+            job = self._call("POST", self._jobs, self.job(spec))
         except RefusedError:
             with suppress(OutsideError):
                 self._call("DELETE", secret)
@@ -77,23 +77,23 @@ class Kubernetes:
         # By default, deleting a Job through the API leaves its pods running.
         self._call("DELETE", f"{self._jobs}/{name}", accept=(404,), propagationPolicy="Background")
 
-    def job(self, ticket: Ticket) -> dict[str, Any]:
+    def job(self, spec: WorkerSpec) -> dict[str, Any]:
         return {
             "apiVersion": "batch/v1",
             "kind": "Job",
-            "metadata": self._metadata(ticket),
+            "metadata": self._metadata(spec),
             "spec": {
                 # The server counts the attempts.
                 "backoffLimit": 0,
                 "ttlSecondsAfterFinished": 3600,
                 "template": {
-                    "metadata": {"labels": self._metadata(ticket)["labels"]},
-                    "spec": self._pod(ticket),
+                    "metadata": {"labels": self._metadata(spec)["labels"]},
+                    "spec": self._pod(spec),
                 },
             },
         }
 
-    def _pod(self, ticket: Ticket) -> dict[str, Any]:
+    def _pod(self, spec: WorkerSpec) -> dict[str, Any]:
         cluster = self._cluster
         selector = {"kubernetes.io/os": "linux", "kubernetes.io/arch": _ARCHITECTURES[self._limits.machine]}
         pod: dict[str, Any] = {
@@ -110,43 +110,43 @@ class Kubernetes:
                 "fsGroupChangePolicy": "OnRootMismatch",
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "containers": [self._container(ticket)],
+            "containers": [self._container(spec)],
             "volumes": [{"name": "home", "emptyDir": {}}],
         }
-        if ticket.gpu is not None:
-            capability = self.gpus[ticket.gpu].capability
+        if spec.gpu is not None:
+            capability = self.gpus[spec.gpu].capability
             # NVIDIA's GPU Feature Discovery sets these.
             selector["nvidia.com/gpu.compute.major"] = str(capability.major)
             selector["nvidia.com/gpu.compute.minor"] = str(capability.minor)
             pod["tolerations"] = [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}]
             if cluster.runtime_class:
                 pod["runtimeClassName"] = cluster.runtime_class
-        if ticket.prepared:
+        if spec.prepared:
             claim = {"claimName": cluster.shared_claim, "readOnly": True}
             pod["volumes"].append({"name": "shared", "persistentVolumeClaim": claim})
         return pod | {"nodeSelector": selector | cluster.node_selector}
 
-    def _container(self, ticket: Ticket) -> dict[str, Any]:
+    def _container(self, spec: WorkerSpec) -> dict[str, Any]:
         memory = f"{self._limits.memory_gb}Gi"
-        token = {"secretKeyRef": {"name": self._object_name(ticket.launch), "key": "token"}}
+        token = {"secretKeyRef": {"name": self._object_name(spec.launch), "key": "token"}}
         container: dict[str, Any] = {
             "name": "worker",
             "image": self._cluster.image,
-            "args": ticket.arguments,
+            "args": spec.arguments,
             "env": [
                 {"name": f"{PREFIX}JOBS__TOKEN", "valueFrom": token},
                 {"name": f"{PREFIX}JOBS__ALLOW_SDISTS", "value": str(self._allow_sdists).lower()},
             ],
             "resources": {
                 "requests": {"cpu": str(self._limits.cpus), "memory": memory},
-                "limits": {"memory": memory} | ({} if ticket.gpu is None else {"nvidia.com/gpu": "1"}),
+                "limits": {"memory": memory} | ({} if spec.gpu is None else {"nvidia.com/gpu": "1"}),
             },
             "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
             "volumeMounts": [{"name": "home", "mountPath": _HOME}],
         }
         if self._cluster.config_map:
             container["envFrom"] = [{"configMapRef": {"name": self._cluster.config_map}}]
-        if ticket.prepared:
+        if spec.prepared:
             mount = {"name": "shared", "mountPath": self._limits.shared_folder, "readOnly": True}
             container["volumeMounts"].append(mount)
         return container
@@ -154,9 +154,9 @@ class Kubernetes:
     def _object_name(self, launch: str) -> str:
         return f"cudaplan-{self._name}-{launch}"
 
-    def _metadata(self, ticket: Ticket) -> dict[str, Any]:
-        labels = {"app.kubernetes.io/name": "cudaplan-job", _LAUNCHER: self._name, _LAUNCH: ticket.launch}
-        return {"name": self._object_name(ticket.launch), "labels": labels}
+    def _metadata(self, spec: WorkerSpec) -> dict[str, Any]:
+        labels = {"app.kubernetes.io/name": "cudaplan-job", _LAUNCHER: self._name, _LAUNCH: spec.launch}
+        return {"name": self._object_name(spec.launch), "labels": labels}
 
     def _call(
         self, method: str, path: str, body: Any = None, accept: Collection[int] = (), **query: str

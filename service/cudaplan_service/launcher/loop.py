@@ -8,13 +8,14 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from cudaplan.errors import InputError, OutsideError, shown
-from cudaplan_service.jobs.messages import Launch, Offer, OfferedGpu, Orders, Roll
+from cudaplan_service.jobs.messages import Launch, LaunchOrders, Offer, OfferedGpu, SchedulerState
 from cudaplan_service.launcher.kubernetes import Kubernetes
-from cudaplan_service.launcher.scheduler import Scheduler, Ticket
+from cudaplan_service.launcher.scheduler import Scheduler, WorkerSpec
 from cudaplan_service.launcher.shared import SharedFolder
 from cudaplan_service.launcher.slurm import Slurm
 from cudaplan_service.settings import Settings
-from cudaplan_service.worker.line import Line, TokenRefusedError, log
+from cudaplan_service.worker.connection import ServerConnection, TokenRefusedError
+from cudaplan_service.worker.daemon import log
 from cudaplan_service.worker.loop import host_name
 
 # Schedulers ask not to be polled hard.
@@ -34,7 +35,7 @@ class Launcher:
         self._scheduler: Scheduler = (
             Slurm(name, settings, token) if kind == "slurm" else Kubernetes(name, settings)
         )
-        self._line = Line(server, token, stop)
+        self._connection = ServerConnection(server, token, stop)
         self._offer = self._offered()
         self._submitted: list[str] = []
         self._refused: dict[str, str] = {}
@@ -48,27 +49,27 @@ class Launcher:
         """Jobs in the scheduler stay there; the next launcher of this name takes them over."""
         if self._shared:
             self._shared.close()
-        self._line.close()
+        self._connection.close()
 
     def serve(self) -> None:
         gpus = ", ".join(f"{gpu.name} ({gpu.capability})" for gpu in self._offer.gpus) or "no GPU"
-        log.info("Launcher %s for %s: %s", self.name, self._line.server, gpus)
-        said = None
+        log.info("Launcher %s for %s: %s", self.name, self._connection.server, gpus)
+        message = None
         while not self._stop.is_set():
             try:
                 self.round()
-                said = None
+                message = None
             except TokenRefusedError:
                 raise
             except (OutsideError, OSError) as error:
-                if str(error) != said:
-                    log.warning("%s Trying again.", said := str(error))
+                if str(error) != message:
+                    log.warning("%s Trying again.", message := str(error))
             self._stop.wait(_POLLS_A_ROUND * self._settings.jobs.poll_seconds)
 
     def round(self) -> None:
         """If the scheduler cannot be listed, nothing is said: a job that is not seen would count as lost."""
         preparing = self._shared.active() if self._shared else {}
-        roll = Roll(
+        scheduler = SchedulerState(
             launcher=self.name,
             offers=(self._offer,),
             active=self._scheduler.active() | preparing,
@@ -77,7 +78,7 @@ class Launcher:
             max_jobs=min(self._settings.jobs.launcher.max_jobs, 5000),
             prepares=bool(self._shared),
         )
-        orders = self._line.send("launches", roll, Orders)
+        orders = self._connection.send("launches", scheduler, LaunchOrders)
         before, self._refused, self._submitted = self._refused, {}, []
         for ended in orders.stop:
             try:
@@ -91,11 +92,11 @@ class Launcher:
                 self._submitted.append(launch.id)
                 log.info("Job %s: launch %s, step %s", launch.job, launch.id, launch.step)
             except OutsideError as error:
-                said = self._refused[launch.id] = str(error).replace(launch.token, "***")
-                if said != before.get(launch.id):
-                    log.warning("Job %s: not submitted. %s", launch.job, said)
+                message = self._refused[launch.id] = str(error).replace(launch.token, "***")
+                if message != before.get(launch.id):
+                    log.warning("Job %s: not submitted. %s", launch.job, message)
         if self._shared:
-            self._shared.tidy(orders.held)
+            self._shared.remove_ended(orders.held)
 
     def _start(self, launch: Launch) -> None:
         if self._shared and launch.step == "prepare":
@@ -107,14 +108,14 @@ class Launcher:
         if launch.capability and not fitting:
             raise OutsideError(f"Its settings no longer hold a GPU of capability {launch.capability}.")
         named = [key for key in fitting if self._scheduler.gpus[key].name in launch.gpus]
-        ticket = Ticket(
+        spec = WorkerSpec(
             launch=launch.id,
             gpu=next(iter(named or fitting), None),
-            server=self._settings.jobs.launcher.worker_server or self._line.server,
+            server=self._settings.jobs.launcher.worker_server or self._connection.server,
             token=launch.token,
             prepared=self._shared.of(launch.job) if self._shared and launch.step == "run" else None,
         )
-        self._scheduler.start(ticket)
+        self._scheduler.start(spec)
 
     def _offered(self) -> Offer:
         own = self._settings.jobs.launcher

@@ -12,7 +12,7 @@ from cudaplan.request.names import find_gpu
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ticket:
+class WorkerSpec:
     """One worker to start."""
 
     launch: str
@@ -37,7 +37,7 @@ class Scheduler(Protocol):
     def active(self) -> dict[str, str]:
         """This launcher's launches that have not ended, each with its state in the scheduler's words."""
 
-    def start(self, ticket: Ticket) -> None: ...
+    def start(self, spec: WorkerSpec) -> None: ...
 
     def stop(self, launch: str) -> None: ...
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from cudaplan.errors import CudaplanError, InputError
 from cudaplan_service.jobs.messages import Launch
 from cudaplan_service.settings import Settings
-from cudaplan_service.worker.line import log
+from cudaplan_service.worker.daemon import log
 from cudaplan_service.worker.loop import Worker
 
 
@@ -50,7 +50,7 @@ class SharedFolder:
             stop.set()
             thread.join()
 
-    def tidy(self, held: Collection[str]) -> None:
+    def remove_ended(self, held: Collection[str]) -> None:
         """Remove the environments of jobs that have ended."""
         needed = {*held, *(job for job, _, _ in self._running.values())}
         for folder in self._root.iterdir():

@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from cudaplan.errors import InputError, OutsideError, shown
-from cudaplan_service.launcher.scheduler import Ticket, named_gpus
+from cudaplan_service.launcher.scheduler import WorkerSpec, named_gpus
 from cudaplan_service.processes import scrubbed
 from cudaplan_service.settings import PREFIX, Settings
 
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 # These would hide jobs from squeue and scancel, and a job that is not seen is submitted again.
 _FILTERS = ("SQUEUE_", "SCANCEL_")
 
@@ -41,14 +41,14 @@ class Slurm:
                 found[row[1]] = f"Slurm job {row[2]} is {row[3].lower()} {row[4]}".strip()
         return found
 
-    def start(self, ticket: Ticket) -> None:
-        self._tidy_logs()
-        self._run("sbatch", *self.options(ticket), stdin=self.script(ticket))
+    def start(self, spec: WorkerSpec) -> None:
+        self._remove_old_logs()
+        self._run("sbatch", *self.options(spec), stdin=self.script(spec))
 
     def stop(self, launch: str) -> None:
         self._run("scancel", f"--user={os.getuid()}", f"--name={self._prefix}{launch}")
 
-    def options(self, ticket: Ticket) -> list[str]:
+    def options(self, spec: WorkerSpec) -> list[str]:
         slurm, limits = self._slurm, self._limits
         options = [
             f"--time={limits.minutes}",
@@ -57,22 +57,22 @@ class Slurm:
             f"--output={str(self._logs).replace('%', '%%')}/%j.log",
             f"--chdir={self._logs}",
         ]
-        if partition := slurm.partitions.get(ticket.gpu or "", slurm.partition):
+        if partition := slurm.partitions.get(spec.gpu or "", slurm.partition):
             options.append(f"--partition={partition}")
         if slurm.account:
             options.append(f"--account={slurm.account}")
-        if ticket.gpu is not None:
-            options.append(f"--gres=gpu:{ticket.gpu}:1" if ticket.gpu else "--gres=gpu:1")
+        if spec.gpu is not None:
+            options.append(f"--gres=gpu:{spec.gpu}:1" if spec.gpu else "--gres=gpu:1")
         # The last of an option wins. The server counts the attempts, and the name is how the job is found.
-        return [*options, *slurm.options, "--no-requeue", f"--job-name={self._prefix}{ticket.launch}"]
+        return [*options, *slurm.options, "--no-requeue", f"--job-name={self._prefix}{spec.launch}"]
 
-    def script(self, ticket: Ticket) -> str:
+    def script(self, spec: WorkerSpec) -> str:
         """The token is the worker's stdin: Slurm shows a job's script only to its owner."""
         program = self._slurm.command or (sys.executable, "-P", "-m", "cudaplan_service")
-        command = shlex.join([*program, *ticket.arguments, "--token-file", "-"])
-        return f"#!/bin/sh\nexec {command} <<'TOKEN'\n{ticket.token}\nTOKEN\n"
+        command = shlex.join([*program, *spec.arguments, "--token-file", "-"])
+        return f"#!/bin/sh\nexec {command} <<'TOKEN'\n{spec.token}\nTOKEN\n"
 
-    def _tidy_logs(self) -> None:
+    def _remove_old_logs(self) -> None:
         self._logs.mkdir(parents=True, exist_ok=True)
         for path in self._logs.glob("*.log"):
             with suppress(OSError):
@@ -88,14 +88,14 @@ class Slurm:
                 text=True,
                 errors="replace",
                 env=self._environ,
-                timeout=_PATIENCE_SECONDS,
+                timeout=_TIMEOUT_SECONDS,
             )
         except FileNotFoundError:
             raise InputError(
                 f"{command[0]} is not on PATH: run the launcher on a Slurm submit host."
             ) from None
         except subprocess.TimeoutExpired:
-            raise OutsideError(f"{command[0]} did not answer in {_PATIENCE_SECONDS} s.") from None
+            raise OutsideError(f"{command[0]} did not answer in {_TIMEOUT_SECONDS} s.") from None
         if done.returncode:
             raise OutsideError(
                 " ".join(done.stderr.split()) or f"{command[0]} exited with {done.returncode}."

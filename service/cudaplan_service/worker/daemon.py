@@ -11,15 +11,16 @@ from contextlib import suppress
 
 _PR_SET_DUMPABLE = 4
 
+log = logging.getLogger("cudaplan.worker")
+
 
 def run_until_stopped(work: Callable[[threading.Event], None]) -> None:
     """Run `work`; Ctrl-C or SIGTERM sets the event that it is given."""
     _hide_from_children()
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logger = logging.getLogger("cudaplan.worker")
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
     stop, signals = threading.Event(), []
     before = {
         number: signal.signal(number, lambda number, _: signals.append(number))
@@ -36,7 +37,7 @@ def run_until_stopped(work: Callable[[threading.Event], None]) -> None:
     finally:
         for number, previous in before.items():
             signal.signal(number, previous)
-        logger.removeHandler(handler)
+        log.removeHandler(handler)
 
 
 def _hide_from_children() -> None:

@@ -48,10 +48,10 @@ class Hardware:
         return None
 
 
-def survey(settings: Settings) -> Hardware:
+def detect_hardware(settings: Settings) -> Hardware:
     host, catalog = this_host(), settings.catalog()
     gpus, offered = [], []
-    for gpu in allotted(host.gpus, os.environ.get("CUDA_VISIBLE_DEVICES")):
+    for gpu in visible_gpus(host.gpus, os.environ.get("CUDA_VISIBLE_DEVICES")):
         if gpu.capability:
             # One capability has had two numbers; jobs use the one that the facts do.
             known = catalog.architecture.get(Capability.parse(gpu.capability))
@@ -75,7 +75,7 @@ def survey(settings: Settings) -> Hardware:
     return Hardware(offer, tuple(gpus), host.problem, catalog)
 
 
-def allotted(gpus: Sequence[HostGpu], visible: str | None) -> list[HostGpu]:
+def visible_gpus(gpus: Sequence[HostGpu], visible: str | None) -> list[HostGpu]:
     """The GPUs that CUDA_VISIBLE_DEVICES leaves to this process. Numbers are nvidia-smi's, as Slurm's are."""
     if visible is None:
         return list(gpus)

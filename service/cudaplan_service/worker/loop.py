@@ -24,14 +24,15 @@ from cudaplan_service.jobs.messages import (
 )
 from cudaplan_service.processes import CancelledError, Log
 from cudaplan_service.settings import Settings
-from cudaplan_service.worker.hardware import Hardware, survey
-from cudaplan_service.worker.line import GoneError, Line, TokenRefusedError, log
+from cudaplan_service.worker.connection import JobLostError, ServerConnection, TokenRefusedError
+from cudaplan_service.worker.daemon import log
+from cudaplan_service.worker.hardware import Hardware, detect_hardware
+from cudaplan_service.worker.heartbeat import HeartbeatSender
 from cudaplan_service.worker.outbox import Outbox
-from cudaplan_service.worker.pulse import Pulse
 from cudaplan_service.worker.task import Task
 
 # A driver may be upgraded, or a GPU fall off the bus, while a worker runs for months.
-_SURVEY_SECONDS = 60
+_DETECT_SECONDS = 60
 # A worker that must exit, to free its GPU, cannot wait for the server for ever.
 _ONE_SHOT_DELIVERY_SECONDS = 1800
 
@@ -48,20 +49,20 @@ class Worker:
     ) -> None:
         """`hidden` are further secrets that no tool may see."""
         self._settings, self._stop = settings, stop
-        self._line = Line(server, token, stop, settings.jobs.poll_seconds)
+        self._connection = ServerConnection(server, token, stop, settings.jobs.poll_seconds)
         self._secrets = (token, *hidden)
-        self._outbox = Outbox(settings.home, self._line.server)
+        self._outbox = Outbox(settings.home, self._connection.server)
         # In containers every worker is process 1, and two may have one host name.
         self._name = f"{host_name()}:{os.getpid()}:{secrets.token_hex(2)}"
-        self._surveyed: tuple[float, Hardware] | None = None
+        self._detected: tuple[float, Hardware] | None = None
 
     def close(self) -> None:
-        self._line.close()
+        self._connection.close()
 
     def serve(self) -> None:
         """Work until told to stop. Only a refused token ends it sooner."""
         try:
-            self.send_leftovers(math.inf)
+            self.send_outbox(math.inf)
             while not self._stop.is_set():
                 if not self.take_one(math.inf):
                     self._stop.wait(self._settings.jobs.poll_seconds)
@@ -69,29 +70,29 @@ class Worker:
             if not self._stop.is_set():
                 raise
 
-    def send_leftovers(self, patience: float) -> None:
+    def send_outbox(self, timeout: float) -> None:
         for job, outcome in self._outbox:
-            self._deliver(job, outcome, patience)
+            self._deliver(job, outcome, timeout)
 
-    def take_one(self, patience: float, step: Step = "whole", folder: Path | None = None) -> bool:
-        """Do the next job, if there is one. The server is given `patience` seconds to answer the claim."""
+    def take_one(self, timeout: float, step: Step = "whole", folder: Path | None = None) -> bool:
+        """Do the next job, if there is one. The server is given `timeout` seconds to answer the claim."""
         hardware, lease = self._hardware(), secrets.token_hex(16)
         claim = Claim(worker=self._name, lease=lease, offer=hardware.offer)
         try:
-            job = self._line.insist("claims", claim, Claimed, patience).job
-        except GoneError as error:
+            job = self._connection.send_with_retries("claims", claim, Claimed, timeout).job
+        except JobLostError as error:
             raise OutsideError(str(error)) from None
         if not job:
             return False
         log.info("Job %s: %s", job.id, _described(job))
-        with Pulse(self._line, job, lease, self._stop) as pulse:
+        with HeartbeatSender(self._connection, job, lease, self._stop) as heartbeat:
             task = Task(
                 job=job,
                 lease=lease,
                 settings=self._settings,
                 hardware=hardware,
-                line=self._line,
-                pulse=pulse,
+                connection=self._connection,
+                heartbeat=heartbeat,
                 secrets=(*self._secrets, lease),
                 step=step,
                 folder=folder,
@@ -99,17 +100,17 @@ class Worker:
             if result := self._attempt(task):
                 if isinstance(result, Outcome):
                     self._outbox.put(job.id, result)
-                self._deliver(job.id, result, max(patience, _ONE_SHOT_DELIVERY_SECONDS))
+                self._deliver(job.id, result, max(timeout, _ONE_SHOT_DELIVERY_SECONDS))
         return True
 
     def _hardware(self) -> Hardware:
-        before = self._surveyed
-        if before and time.monotonic() - before[0] < _SURVEY_SECONDS:
+        before = self._detected
+        if before and time.monotonic() - before[0] < _DETECT_SECONDS:
             return before[1]
-        hardware = survey(self._settings)
-        self._surveyed = (time.monotonic(), hardware)
+        hardware = detect_hardware(self._settings)
+        self._detected = (time.monotonic(), hardware)
         if not before or before[1].offer != hardware.offer:
-            log.info("Worker %s for %s: %s", self._name, self._line.server, hardware)
+            log.info("Worker %s for %s: %s", self._name, self._connection.server, hardware)
         return hardware
 
     def _attempt(self, task: Task) -> Outcome | Prepared | None:
@@ -119,37 +120,37 @@ class Worker:
             if not result:
                 log.info("Job %s: the server has a fresh result for the same lock", job)
             return result
-        except (CancelledError, GoneError) as error:
-            log.info("Job %s: stopped. %s", job, task.pulse.refusal or error)
+        except (CancelledError, JobLostError) as error:
+            log.info("Job %s: stopped. %s", job, task.heartbeat.refusal or error)
             if self._stop.is_set():
                 with suppress(CudaplanError):
-                    self._line.send(f"{job}/release", Leased(lease=task.lease), Receipt)
+                    self._connection.send(f"{job}/release", Leased(lease=task.lease), Receipt)
             return None
         except (CudaplanError, OSError) as error:
-            said = str(error)
+            message = str(error)
         except Exception as error:
             # One job's surprise must not take the worker away from all the others.
             log.exception("Job %s: a fault in cudaplan", job)
-            said = f"A fault in cudaplan: {type(error).__name__}: {error}"
-        said = Log(secrets=task.secrets).clean(said)
-        log.warning("Job %s: %s", job, said)
-        return Outcome(lease=task.lease, error=f"Inconclusive: {said}")
+            message = f"A fault in cudaplan: {type(error).__name__}: {error}"
+        message = Log(secrets=task.secrets).clean(message)
+        log.warning("Job %s: %s", job, message)
+        return Outcome(lease=task.lease, error=f"Inconclusive: {message}")
 
-    def _deliver(self, job: str, result: Outcome | Prepared, patience: float) -> None:
+    def _deliver(self, job: str, result: Outcome | Prepared, timeout: float) -> None:
         if isinstance(result, Prepared):
             # The token ends with this step, so a refusal means that an earlier try had got through.
-            with suppress(GoneError, TokenRefusedError):
-                self._line.insist(f"{job}/prepared", result, Receipt, patience)
+            with suppress(JobLostError, TokenRefusedError):
+                self._connection.send_with_retries(f"{job}/prepared", result, Receipt, timeout)
                 log.info("Job %s: prepared", job)
             return
         try:
             try:
-                receipt = self._line.insist(f"{job}/result", result, Receipt, patience)
+                receipt = self._connection.send_with_retries(f"{job}/result", result, Receipt, timeout)
             except InputError as error:
                 instead = Outcome(lease=result.lease, error=f"Inconclusive: the result was refused: {error}")
-                receipt = self._line.insist(f"{job}/result", instead, Receipt, patience)
+                receipt = self._connection.send_with_retries(f"{job}/result", instead, Receipt, timeout)
             log.info("Job %s: result %s", job, receipt.status)
-        except GoneError as error:
+        except JobLostError as error:
             log.warning("Job %s: result not taken. %s", job, error)
         self._outbox.drop(job, result)
 

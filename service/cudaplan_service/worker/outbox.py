@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from cudaplan.serialize import to_json
-from cudaplan_service.jobs.connection import write_private
+from cudaplan_service.jobs.credentials import write_private
 from cudaplan_service.jobs.messages import Outcome
-from cudaplan_service.worker.line import log
+from cudaplan_service.worker.daemon import log
 
 
 class Outbox:

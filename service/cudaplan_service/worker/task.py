@@ -15,9 +15,9 @@ from cudaplan_service.solve.result import Lock
 from cudaplan_service.verify import pipeline
 from cudaplan_service.verify.options import Options
 from cudaplan_service.verify.report import Progress, Report
+from cudaplan_service.worker.connection import ServerConnection
 from cudaplan_service.worker.hardware import Hardware
-from cudaplan_service.worker.line import Line
-from cudaplan_service.worker.pulse import Pulse
+from cudaplan_service.worker.heartbeat import HeartbeatSender
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +26,8 @@ class Task:
     lease: str
     settings: Settings
     hardware: Hardware
-    line: Line
-    pulse: Pulse
+    connection: ServerConnection
+    heartbeat: HeartbeatSender
     secrets: tuple[str, ...]
     step: Step
     folder: Path | None
@@ -41,8 +41,8 @@ class Task:
                 self.settings,
                 device=self.hardware.device_for(self.job),
                 secrets=self.secrets,
-                progress=self.pulse.tell,
-                cancel=self.pulse.cancel,
+                progress=self.heartbeat.report,
+                cancel=self.heartbeat.cancel,
             )
             return Outcome(lease=self.lease, report=report)
         check_allowed(self.settings.resolver.understand(self.job.request).understood, self.settings)
@@ -68,19 +68,19 @@ class Task:
         return self.job.allow_sdists and self.settings.jobs.allow_sdists
 
     def _lock(self, log: Log) -> Lock:
-        def tell(line: str) -> None:
+        def on_line(line: str) -> None:
             log.write(line)
-            self.pulse.tell(Progress(stage="solve", line=line))
+            self.heartbeat.report(Progress(stage="solve", line=line))
 
-        self.pulse.tell(Progress(stage="solve"))
+        self.heartbeat.report(Progress(stage="solve"))
         return locking.lock(
             self.job.request,
             self.settings,
             allow_sdists=self._allow_sdists,
             refresh=self.job.forced,
             secrets=self.secrets,
-            progress=tell,
-            cancel=self.pulse.cancel,
+            progress=on_line,
+            cancel=self.heartbeat.cancel,
         )
 
     def _was_tried(self, lock: Lock) -> bool:
@@ -88,7 +88,7 @@ class Task:
             return False
         solved = Solved(lease=self.lease, lock=lock.digest, plan=lock.plan, driver=self.hardware.offer.driver)
         with suppress(OutsideError, InputError):
-            return self.line.send(f"{self.job.id}/solved", solved, Receipt).status == "reused"
+            return self.connection.send(f"{self.job.id}/solved", solved, Receipt).status == "reused"
         return False
 
     def _verify(self, lock: Lock) -> Report:
@@ -103,5 +103,9 @@ class Task:
             secrets=self.secrets,
         )
         return pipeline.verify(
-            self.job.request, self.settings, options, progress=self.pulse.tell, cancel=self.pulse.cancel
+            self.job.request,
+            self.settings,
+            options,
+            progress=self.heartbeat.report,
+            cancel=self.heartbeat.cancel,
         )

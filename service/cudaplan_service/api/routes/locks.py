@@ -6,11 +6,11 @@ from pydantic import Field, StrictBool
 
 from cudaplan_service.api.auth import SECURITY, bearer, check_token, needs_scope
 from cudaplan_service.api.context import json_response, settings
+from cudaplan_service.api.jobs import SubmissionPath, WaitQuery, database, wait_for_change
 from cudaplan_service.api.models import as_request, request_body, result_model
 from cudaplan_service.api.problems import described
-from cudaplan_service.jobs import intake, reading
+from cudaplan_service.jobs import reading, submitting
 from cudaplan_service.jobs.views import LockJob
-from cudaplan_service.jobs.web import SubmissionPath, WaitQuery, database, wait_for_news
 
 blueprint = APIBlueprint("locks", __name__, url_prefix="/v1", abp_tags=[{"name": "lock"}])
 blueprint.before_request(check_token)
@@ -27,7 +27,7 @@ LockBody = request_body("LockBody", force=(StrictBool, Field(False, description=
 def locks_post(body: LockBody) -> Response:  # type: ignore[valid-type]
     """Have a worker pin every package of a plan"""
     asked: Any = body
-    submission = intake.submit(database(), settings(), as_request(body), None, asked.force, bearer().name)
+    submission = submitting.submit(database(), settings(), as_request(body), None, asked.force, bearer().name)
     response = _respond(submission, 202)
     response.headers["Location"] = url_for(".locks_get", id=submission)
     return response
@@ -36,7 +36,7 @@ def locks_post(body: LockBody) -> Response:  # type: ignore[valid-type]
 @blueprint.get("/locks/<id>", responses={200: result_model(LockJob), **described(404, 422, 503)})
 def locks_get(path: SubmissionPath, query: WaitQuery) -> Response:
     """A lock's progress and files"""
-    wait_for_news("lock", path.id, query)
+    wait_for_change("lock", path.id, query)
     return _respond(path.id)
 
 
@@ -48,7 +48,7 @@ def locks_delete(path: SubmissionPath) -> Response:
     """Cancel a lock that is not made yet"""
     with database().writing() as tx:
         reading.submission_of(tx, "lock", path.id)
-        intake.cancel(tx, path.id, bearer().name)
+        submitting.cancel(tx, path.id, bearer().name)
     return _respond(path.id)
 
 

@@ -10,6 +10,7 @@ from cudaplan.errors import InputError, OutsideError
 from cudaplan.model.answer import Answer
 from cudaplan.render import FORMATS, file_name, render, resolve_for
 from cudaplan_service.api.context import json_response, settings
+from cudaplan_service.api.jobs import proofs_of
 from cudaplan_service.api.models import (
     StrictQuery,
     as_request,
@@ -18,7 +19,7 @@ from cudaplan_service.api.models import (
     result_model,
 )
 from cudaplan_service.api.problems import described
-from cudaplan_service.jobs.proofs import Proof, proofs_of
+from cudaplan_service.jobs.views import Proof
 
 blueprint = APIBlueprint("resolve", __name__, url_prefix="/v1", abp_tags=[{"name": "resolve"}])
 

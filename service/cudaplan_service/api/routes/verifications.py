@@ -6,12 +6,12 @@ from pydantic import Field, StrictBool
 
 from cudaplan_service.api.auth import SECURITY, bearer, check_token, needs_scope
 from cudaplan_service.api.context import json_response, settings
+from cudaplan_service.api.jobs import SubmissionPath, WaitQuery, attach, database, wait_for_change
 from cudaplan_service.api.models import StrictQuery, as_request, request_body, result_model
 from cudaplan_service.api.problems import described
-from cudaplan_service.jobs import intake, proofs, reading
+from cudaplan_service.jobs import proofs, reading, submitting
 from cudaplan_service.jobs.messages import Id
 from cudaplan_service.jobs.views import ProofList, Verification
-from cudaplan_service.jobs.web import SubmissionPath, WaitQuery, attach, database, wait_for_news
 from cudaplan_service.verify.report import Depth, State
 
 blueprint = APIBlueprint("verifications", __name__, url_prefix="/v1", abp_tags=[{"name": "verify"}])
@@ -41,7 +41,7 @@ class ProofFilter(StrictQuery):
 def verifications_post(body: VerificationBody) -> Response:  # type: ignore[valid-type]
     """Have workers prove a plan"""
     asked: Any = body
-    submission = intake.submit(
+    submission = submitting.submit(
         database(), settings(), as_request(body), asked.depth, asked.force, bearer().name
     )
     response = _respond(submission, 202)
@@ -59,7 +59,7 @@ def verifications_list(query: ProofFilter) -> Response:
 @blueprint.get("/verifications/<id>", responses={200: result_model(Verification), **described(404, 422, 503)})
 def verifications_get(path: SubmissionPath, query: WaitQuery) -> Response:
     """A verification's progress, logs and verdict"""
-    wait_for_news("verification", path.id, query)
+    wait_for_change("verification", path.id, query)
     return _respond(path.id)
 
 
@@ -73,7 +73,7 @@ def verifications_delete(path: SubmissionPath) -> Response:
     """Cancel what has not ended yet"""
     with database().writing() as tx:
         reading.submission_of(tx, "verification", path.id)
-        intake.cancel(tx, path.id, bearer().name)
+        submitting.cancel(tx, path.id, bearer().name)
     return _respond(path.id)
 
 

@@ -5,6 +5,7 @@ from werkzeug.exceptions import Conflict
 
 from cudaplan_service.api.auth import SECURITY, bearer, check_token, needs_scope
 from cudaplan_service.api.context import json_response, settings
+from cudaplan_service.api.jobs import database
 from cudaplan_service.api.problems import described
 from cudaplan_service.jobs import launches, leases
 from cudaplan_service.jobs.messages import (
@@ -12,15 +13,14 @@ from cudaplan_service.jobs.messages import (
     Claimed,
     Heartbeat,
     Id,
+    LaunchOrders,
     Leased,
-    Orders,
     Outcome,
     Prepared,
     Receipt,
-    Roll,
+    SchedulerState,
     Solved,
 )
-from cudaplan_service.jobs.web import database
 
 blueprint = APIBlueprint(
     "work",
@@ -92,9 +92,9 @@ def work_release(path: JobPath, body: Leased) -> Response:
     return json_response(Receipt(status="ok"))
 
 
-@blueprint.post("/launches", responses={200: Orders})
+@blueprint.post("/launches", responses={200: LaunchOrders})
 @needs_scope("launch")
-def work_launches(body: Roll) -> Response:
+def work_launches(body: SchedulerState) -> Response:
     """Report a scheduler's jobs, and learn what to start and stop"""
     with database().writing() as tx:
         return json_response(launches.reconcile(tx, body, settings().catalog()))

@@ -7,7 +7,7 @@ from cudaplan.resolution.lookup import gpu_facts, list_gpus
 from cudaplan_service.cli.options import json_option
 from cudaplan_service.cli.output import echo_json, echo_lines, table_lines
 from cudaplan_service.cli.remote import connect, received, server_option
-from cudaplan_service.home import load_resolver
+from cudaplan_service.cli.resolver import load_resolver
 
 
 @click.command("gpu")

@@ -19,7 +19,7 @@ def command(scheduler: str | None, server: str | None, token_file: str | None) -
     """
     import filelock
 
-    from cudaplan_service.jobs.connection import required_token, server_of
+    from cudaplan_service.jobs.credentials import required_token, server_of
     from cudaplan_service.launcher.loop import Launcher
     from cudaplan_service.worker.daemon import run_until_stopped
 

@@ -45,10 +45,10 @@ def command(
         check_folder(folder)
     job = None
     if server:
-        from cudaplan_service.jobs import remote
+        from cudaplan_service.cli import remote_jobs
 
-        job = remote.lock(server, settings, request, id=id, force=force, wait=not no_wait)
-        result, status = job.lock, remote.exit_status(job, submitted=id is None)
+        job = remote_jobs.lock(server, settings, request, id=id, force=force, wait=not no_wait)
+        result, status = job.lock, remote_jobs.exit_status(job, submitted=id is None)
     else:
         from cudaplan_service.cli.progress import interruptible, live_line
         from cudaplan_service.solve.locking import lock

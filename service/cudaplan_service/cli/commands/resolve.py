@@ -11,7 +11,7 @@ from cudaplan.request.query import read_query
 from cudaplan_service.cli.options import json_option, query_argument, request_from, request_options
 from cudaplan_service.cli.output import answer_lines, echo_json, echo_lines
 from cudaplan_service.cli.remote import connect, received, server_option
-from cudaplan_service.home import load_resolver
+from cudaplan_service.cli.resolver import load_resolver
 
 
 @click.command("resolve")

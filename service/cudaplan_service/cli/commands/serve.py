@@ -13,9 +13,9 @@ from cudaplan_service.settings import Settings, load_settings
 def command(host: str | None, port: int | None, with_worker: bool) -> None:
     """Serve the REST API and the web page."""
     from cudaplan_service.api import create_app
-    from cudaplan_service.jobs.connection import local_address
-    from cudaplan_service.server import listen, serve
-    from cudaplan_service.worker.companion import beside
+    from cudaplan_service.api.server import listen, serve
+    from cudaplan_service.jobs.credentials import local_address
+    from cudaplan_service.worker.embedded import embedded_worker
 
     settings = load_settings()
     host, port = host or settings.server.host, settings.server.port if port is None else port
@@ -25,13 +25,13 @@ def command(host: str | None, port: int | None, with_worker: bool) -> None:
         # The worker needs the port's number, and must not start if that port is another server's.
         with listen(host, port) as trial:
             port = trial.getsockname()[1]
-    with beside(local_address(host, port)) if with_worker else nullcontext():
+    with embedded_worker(local_address(host, port)) if with_worker else nullcontext():
         serve(app, host, port, settings.server)
 
 
 def _write_first_token(settings: Settings) -> None:
     """Only with SQLite: hosts that share a database come and go, and each would leave a token behind."""
-    from cudaplan_service.jobs.connection import local_token_file
+    from cudaplan_service.jobs.credentials import local_token_file
     from cudaplan_service.jobs.database import Database
     from cudaplan_service.jobs.tokens import ensure_local
 

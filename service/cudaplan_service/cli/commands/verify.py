@@ -52,17 +52,17 @@ def command(
     request, settings = request_from(query, fields), load_settings()
     check_job_flags(request, server, id, no_wait, only_new=force or bool(depth))
     if server:
-        from cudaplan_service.jobs import remote
+        from cudaplan_service.cli import remote_jobs
 
         if env or keep or arch_list is not None:
             raise click.UsageError(
                 "--env, --keep and --arch-list work only on this machine, not with --server."
             )
-        job = remote.verification(
+        job = remote_jobs.verification(
             server, settings, request, id=id, depth=depth or "run", force=force, wait=not no_wait
         )
-        echo_json(job) if as_json else echo_lines(remote.verification_lines(job))
-        raise SystemExit(remote.exit_status(job, submitted=id is None))
+        echo_json(job) if as_json else echo_lines(remote_jobs.verification_lines(job))
+        raise SystemExit(remote_jobs.exit_status(job, submitted=id is None))
 
     from cudaplan_service.cli.progress import interruptible, live_progress
     from cudaplan_service.cli.report_output import report_lines

@@ -6,9 +6,9 @@ import click
 
 from cudaplan_service.settings import load_settings
 
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 # It may have waited days for its node, so it gives a server that is restarting more time.
-_LAUNCHED_PATIENCE_SECONDS = 300
+_LAUNCHED_TIMEOUT_SECONDS = 300
 
 
 @click.command("worker")
@@ -24,9 +24,8 @@ def command(
 
     It offers the GPUs that CUDA_VISIBLE_DEVICES leaves it. With none, it takes locks and `depth: build`.
     """
-    from cudaplan_service.jobs.connection import required_token, server_of
-    from cudaplan_service.worker.daemon import run_until_stopped
-    from cudaplan_service.worker.line import log
+    from cudaplan_service.jobs.credentials import required_token, server_of
+    from cudaplan_service.worker.daemon import log, run_until_stopped
     from cudaplan_service.worker.loop import Worker
 
     settings = load_settings()
@@ -36,10 +35,10 @@ def command(
     def work(stop: threading.Event) -> None:
         with closing(Worker(address, token, settings, stop)) as worker:
             if launched:
-                worker.take_one(_LAUNCHED_PATIENCE_SECONDS, "run" if prepared else "whole", prepared)
+                worker.take_one(_LAUNCHED_TIMEOUT_SECONDS, "run" if prepared else "whole", prepared)
             elif once:
-                worker.send_leftovers(_PATIENCE_SECONDS)
-                if not worker.take_one(_PATIENCE_SECONDS):
+                worker.send_outbox(_TIMEOUT_SECONDS)
+                if not worker.take_one(_TIMEOUT_SECONDS):
                     log.info("No job is waiting that this machine can run.")
             else:
                 worker.serve()

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 
 
 @contextmanager
-def beside(server: str) -> Iterator[None]:
+def embedded_worker(server: str) -> Iterator[None]:
     child = subprocess.Popen([sys.executable, "-P", "-m", __name__, server], stdin=subprocess.PIPE)
     owner = os.getpid()
     try:
@@ -24,11 +24,11 @@ def beside(server: str) -> Iterator[None]:
 
 def _work(server: str, stop: threading.Event) -> None:
     from cudaplan.errors import CudaplanError
-    from cudaplan_service.jobs.connection import local_token_file, read_token
+    from cudaplan_service.jobs.credentials import local_token_file, read_token
     from cudaplan_service.jobs.database import Database
     from cudaplan_service.jobs.tokens import ensure_local
     from cudaplan_service.settings import load_settings
-    from cudaplan_service.worker.line import log
+    from cudaplan_service.worker.daemon import log
     from cudaplan_service.worker.loop import Worker
 
     def stop_with_server() -> None:
@@ -36,7 +36,7 @@ def _work(server: str, stop: threading.Event) -> None:
         stop.set()
 
     threading.Thread(target=stop_with_server, daemon=True).start()
-    settings, said = load_settings(), None
+    settings, message = load_settings(), None
     while not stop.is_set():
         try:
             # The database may have been down when the server started.
@@ -46,8 +46,8 @@ def _work(server: str, stop: threading.Event) -> None:
             with closing(Worker(server, token, settings, stop)) as worker:
                 worker.serve()
         except (CudaplanError, OSError) as error:
-            if str(error) != said:
-                log.warning("The worker is waiting: %s", said := str(error))
+            if str(error) != message:
+                log.warning("The worker is waiting: %s", message := str(error))
             stop.wait(5)
 
 

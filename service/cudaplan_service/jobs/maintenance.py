@@ -10,8 +10,8 @@ from sqlalchemy import func, select
 from cudaplan.catalog import Catalog
 from cudaplan.errors import OutsideError
 from cudaplan_service.jobs.database import Database, Transaction, log
-from cudaplan_service.jobs.leases import lose
-from cudaplan_service.jobs.matching import demands_of, live_offers
+from cudaplan_service.jobs.leases import fail_attempt
+from cudaplan_service.jobs.matching import live_offers, needs_of
 from cudaplan_service.jobs.schema import PENDING, chores, jobs, parts, submissions, workers
 from cudaplan_service.settings.jobs import JobSettings
 
@@ -19,7 +19,7 @@ _PRUNE_EVERY = 60
 """Sweeps."""
 
 
-def keep_up(database: Database, catalog: Catalog) -> None:
+def start_maintenance(database: Database, catalog: Catalog) -> None:
     """Sweep in the background for as long as `database` is in use. Every API process does."""
     reference, seconds = weakref.ref(database), _interval(database.settings)
 
@@ -37,7 +37,7 @@ def keep_up(database: Database, catalog: Catalog) -> None:
         while once():
             time.sleep(seconds)
 
-    threading.Thread(target=loop, name="upkeep", daemon=True).start()
+    threading.Thread(target=loop, name="maintenance", daemon=True).start()
 
 
 def sweep(tx: Transaction, catalog: Catalog) -> None:
@@ -51,7 +51,7 @@ def sweep(tx: Transaction, catalog: Catalog) -> None:
         tx.connection.execute(jobs.update().where(jobs.c.state.in_(PENDING)).values(later))
     lapsed = select(jobs).where(jobs.c.state == "running", jobs.c.lease_until < tx.now)
     for job in tx.connection.execute(lapsed).all():
-        lose(tx, job, f"Worker {job.worker} was lost.")
+        fail_attempt(tx, job, f"Worker {job.worker} was lost.")
     _expire(tx, catalog)
     if _due(tx, "prune", _PRUNE_EVERY * interval) is not None:
         prune(tx)
@@ -78,7 +78,7 @@ def _expire(tx: Transaction, catalog: Catalog) -> None:
     found = tx.connection.execute(overdue).all()
     offers = live_offers(tx) if found else []
     for job in found:
-        demands = demands_of(job.demands)
+        demands = needs_of(job.demands)
         if job.launcher:
             note = f"Expired while launcher {job.launcher} held it. {job.note or ''}".strip()
         elif any(demands.met_by(offer, catalog) for offer in offers):

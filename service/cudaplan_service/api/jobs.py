@@ -11,10 +11,12 @@ from pydantic import BaseModel, Field
 from cudaplan_service.api.context import settings
 from cudaplan_service.api.logs import log_as_events
 from cudaplan_service.api.models import StrictQuery
+from cudaplan_service.jobs import proofs
 from cudaplan_service.jobs.database import Database, log
+from cudaplan_service.jobs.maintenance import start_maintenance
 from cudaplan_service.jobs.messages import Kind
-from cudaplan_service.jobs.reading import news_of, submission_of
-from cudaplan_service.jobs.upkeep import keep_up
+from cudaplan_service.jobs.reading import revision_of, submission_of
+from cudaplan_service.jobs.views import Proof
 from cudaplan_service.settings import Settings
 
 _POLL_SECONDS = 0.25
@@ -50,11 +52,17 @@ def database() -> Database:
     with jobs.starting:
         if jobs.swept_in != os.getpid():
             jobs.swept_in = os.getpid()
-            keep_up(jobs.database, settings().catalog())
+            start_maintenance(jobs.database, settings().catalog())
     return jobs.database
 
 
-def wait_for_news(kind: Kind, submission: str, query: WaitQuery) -> None:
+def proofs_of(plan_id: str) -> tuple[Proof, ...]:
+    """The newest 50 results for a plan. Raises OutsideError if the database is down."""
+    with database().reading() as tx:
+        return proofs.listed(tx, plan=plan_id, state="finished").verifications
+
+
+def wait_for_change(kind: Kind, submission: str, query: WaitQuery) -> None:
     """Return when the submission has ended or changed, or the time is up; at once if too many are waiting."""
     jobs: _Jobs = current_app.extensions["jobs"]
     if not query.wait or not jobs.waiters.acquire(blocking=False):
@@ -65,7 +73,7 @@ def wait_for_news(kind: Kind, submission: str, query: WaitQuery) -> None:
             submission_of(tx, kind, submission)
         while time.monotonic() < deadline:
             with database().reading() as tx:
-                revision, ended = news_of(tx, submission)
+                revision, ended = revision_of(tx, submission)
             if ended or (query.after is not None and revision > query.after):
                 return
             time.sleep(_POLL_SECONDS)

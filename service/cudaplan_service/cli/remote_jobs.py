@@ -10,7 +10,7 @@ import click
 from cudaplan.errors import InputError, OutsideError, shown
 from cudaplan.model.answer import Request
 from cudaplan_service.client import Client
-from cudaplan_service.jobs.connection import connect, required_token
+from cudaplan_service.jobs.credentials import connect, required_token
 from cudaplan_service.jobs.views import LockJob, Verification
 from cudaplan_service.settings import Settings
 from cudaplan_service.verify.report import Depth
@@ -121,11 +121,11 @@ def _fetch(client: Client, kind: type[Job], resource: str, id: str, **params: in
 
 
 def _wait(client: Client, kind: type[Job], resource: str, job: Job) -> Job:
-    heard, said = time.monotonic(), None
+    heard, message = time.monotonic(), None
     while job.state in _PENDING:
-        if job.summary != said:
+        if job.summary != message:
             click.echo(f"{job.id}: {job.summary}", err=True)
-        said = job.summary
+        message = job.summary
         # A server with too many waiters answers at once.
         time.sleep(max(0.0, heard + 0.5 - time.monotonic()))
         try:

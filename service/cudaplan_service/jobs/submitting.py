@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import ColumnElement, and_, func, or_, select
-from werkzeug.exceptions import TooManyRequests
 
 from cudaplan.catalog import Catalog
 from cudaplan.errors import FileRefusedError
@@ -14,7 +13,8 @@ from cudaplan.model.answer import Answer, Plan, Request
 from cudaplan.model.versions import Driver
 from cudaplan.serialize import to_json
 from cudaplan_service.jobs.database import Database, Transaction
-from cudaplan_service.jobs.matching import Demands, live_offers
+from cudaplan_service.jobs.errors import QueueFullError
+from cudaplan_service.jobs.matching import MachineNeeds, live_offers
 from cudaplan_service.jobs.policy import check_allowed
 from cudaplan_service.jobs.schema import PENDING, jobs, parts, submissions
 from cudaplan_service.settings import Settings
@@ -102,10 +102,10 @@ def _planned(request: Request, settings: Settings) -> tuple[Answer, Plan]:
 
 def _demands(
     answer: Answer, plan: Plan, depth: Depth | None, capability: str | None, catalog: Catalog
-) -> Demands:
+) -> MachineNeeds:
     request = answer.request
     target = target_of(plan, request, catalog)
-    demands = Demands(sdists=bool(request.extension_packages))
+    demands = MachineNeeds(sdists=bool(request.extension_packages))
     if depth:
         ceiling = min(glibc_bounds(plan, "<"), default=None)
         own_nvcc = any(item.name == "nvcc" and not item.conda for item in plan.prerequisites)
@@ -127,7 +127,7 @@ def _demands(
 
 
 def _reusable(
-    tx: Transaction, solve_key: str, check_key: str, demands: Demands, catalog: Catalog
+    tx: Transaction, solve_key: str, check_key: str, demands: MachineNeeds, catalog: Catalog
 ) -> str | None:
     """A pending job; or a fresh result, unless a newer lock or another driver is known to have come since."""
     same = select(jobs.c.id, jobs.c.lock_digest, jobs.c.driver).where(
@@ -170,7 +170,7 @@ def _add(tx: Transaction, **values: Any) -> str:
 def _check_room(tx: Transaction) -> None:
     pending = tx.connection.execute(select(func.count()).where(jobs.c.state.in_(PENDING))).scalar_one()
     if pending > tx.settings.queue_limit:
-        raise TooManyRequests(f"The queue is full: it holds {tx.settings.queue_limit} jobs.", retry_after=60)
+        raise QueueFullError(f"The queue is full: it holds {tx.settings.queue_limit} jobs.")
 
 
 def _hash(*values: object) -> str:

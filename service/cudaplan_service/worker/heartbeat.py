@@ -6,23 +6,25 @@ from collections import deque
 from typing import Self
 
 from cudaplan.errors import InputError, OutsideError
-from cudaplan_service.jobs.messages import Assignment, Headway, Heartbeat, Receipt
+from cudaplan_service.jobs.messages import Assignment, Heartbeat, JobProgress, Receipt
 from cudaplan_service.verify.report import Progress, Stage, StageName
-from cudaplan_service.worker.line import GoneError, Line, TokenRefusedError
+from cudaplan_service.worker.connection import JobLostError, ServerConnection, TokenRefusedError
 
 _LIVE_LINES = 40
-_NEWS_SECONDS = 2.0
+_PROGRESS_SECONDS = 2.0
 _QUIET_SECONDS = 10.0
 
 
-class Pulse:
+class HeartbeatSender:
     """A server that cannot be reached does not stop the work: it may be back before the result is."""
 
-    def __init__(self, line: Line, job: Assignment, lease: str, stop: threading.Event) -> None:
+    def __init__(
+        self, connection: ServerConnection, job: Assignment, lease: str, stop: threading.Event
+    ) -> None:
         self.cancel = threading.Event()
         self.refusal: str | None = None
         """Why the server took the job away, if it did."""
-        self._line, self._job, self._lease, self._stop = line, job, lease, stop
+        self._connection, self._job, self._lease, self._stop = connection, job, lease, stop
         self._stage: StageName | None = None
         self._lines: deque[str] = deque(maxlen=_LIVE_LINES)
         self._stages: dict[StageName, Stage] = {}
@@ -31,14 +33,14 @@ class Pulse:
         self._done = threading.Event()
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self._beat_on, name="pulse", daemon=True).start()
-        threading.Thread(target=self._pass_stop_on, name="stop", daemon=True).start()
+        threading.Thread(target=self._send_until_done, name="heartbeat", daemon=True).start()
+        threading.Thread(target=self._cancel_on_stop, name="stop", daemon=True).start()
         return self
 
     def __exit__(self, *error: object) -> None:
         self._done.set()
 
-    def tell(self, progress: Progress) -> None:
+    def report(self, progress: Progress) -> None:
         with self._lock:
             if progress.stage != self._stage:
                 self._lines.clear()
@@ -49,21 +51,21 @@ class Pulse:
                 self._stages[progress.stage] = progress.finished
             self._changes += 1
 
-    def _pass_stop_on(self) -> None:
+    def _cancel_on_stop(self) -> None:
         while not self._done.wait(0.1):
             if self._stop.is_set():
                 self.cancel.set()
 
-    def _beat_on(self) -> None:
+    def _send_until_done(self) -> None:
         quiet = min(self._job.lease_seconds / 4, _QUIET_SECONDS)
         last = time.monotonic()
-        while not self._done.wait(min(quiet, _NEWS_SECONDS)):
+        while not self._done.wait(min(quiet, _PROGRESS_SECONDS)):
             if self._changes == self._sent and time.monotonic() - last < quiet:
                 continue
             try:
-                self._beat()
+                self._send()
                 last = time.monotonic()
-            except (GoneError, TokenRefusedError) as error:
+            except (JobLostError, TokenRefusedError) as error:
                 self.refusal = str(error)
                 self.cancel.set()
                 return
@@ -73,10 +75,12 @@ class Pulse:
             except OutsideError:
                 pass
 
-    def _beat(self) -> None:
+    def _send(self) -> None:
         with self._lock:
             changes = self._changes
-            news = Headway(stage=self._stage, log="\n".join(self._lines), stages=tuple(self._stages.values()))
-        beat = Heartbeat(lease=self._lease, progress=news if changes != self._sent else None)
-        self._line.send(f"{self._job.id}/heartbeat", beat, Receipt)
+            progress = JobProgress(
+                stage=self._stage, log="\n".join(self._lines), stages=tuple(self._stages.values())
+            )
+        beat = Heartbeat(lease=self._lease, progress=progress if changes != self._sent else None)
+        self._connection.send(f"{self._job.id}/heartbeat", beat, Receipt)
         self._sent = changes
