@@ -82,7 +82,7 @@ def test_a_companion_exists_for_some_python_of_its_build():
         for package in CATALOG.companion_packages:
             companion = CATALOG.companion(build, package)
             if companion and companion.pythons:
-                assert set(companion.pythons) <= set(CATALOG.pythons(build))
+                assert set(companion.pythons) <= set(CATALOG.artifact(build).pythons)
 
 
 @pytest.mark.parametrize(("cuda", "accepts"), [("11.0", False), ("11.1", True)])

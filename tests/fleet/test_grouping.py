@@ -14,7 +14,8 @@ from cudaplan.catalog import shipped
 from cudaplan.fleet.cover import Option, minimum_cover
 from cudaplan.model.answer import Request
 from cudaplan.resolution import Resolver
-from cudaplan.resolution.search import assess, mismatch, ordered
+from cudaplan.resolution.candidates import assess, misfit
+from cudaplan.resolution.choice import ordered
 
 GPUS = [
     "GTX 680",
@@ -58,7 +59,7 @@ def serving_one(gpu, driver, fields):
     return frozenset(
         (build.standing == "advertised", build.torch, str(build.cuda), build.source)
         for build in ordered(question, shipped())
-        if not mismatch(question, build, shipped()) and assess(question, build, shipped()).status == "ok"
+        if not misfit(question, build, shipped()) and assess(question, build, shipped()).status == "ok"
     )
 
 

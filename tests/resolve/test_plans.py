@@ -96,10 +96,10 @@ def test_companions_are_matched_to_the_build():
 
 
 def test_extensions_bring_the_toolchain_or_ask_for_it():
-    plan = resolve("T4, A100, torch 2.5", extension_packages=["flash-attn"]).plan
+    plan = resolve("T4, A100, torch 2.5", extension_packages=["my-kernels"]).plan
     assert plan.env == {"TORCH_CUDA_ARCH_LIST": "7.5;8.0+PTX", "FORCE_CUDA": "1", "CUDAARCHS": "75-real;80"}
     assert {need.name: need.specifier for need in plan.prerequisites}["nvcc"] == "==12.4.*"
-    assert "flash-attn" not in plan.requirements
+    assert "my-kernels" not in plan.requirements
     assert "--no-build-isolation --no-cache-dir" in plan.commands[-1]
     in_conda = resolve("A100 torch 2.8 conda extensions", sources=["pypi"]).plan
     assert "cuda-version=12.8" in in_conda.conda.specs

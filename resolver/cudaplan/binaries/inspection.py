@@ -11,8 +11,9 @@ from cudaplan.binaries.paths import Contents, read_path
 from cudaplan.binaries.version_file import read_version_file
 from cudaplan.catalog import Catalog
 from cudaplan.model.answer import Finding
+from cudaplan.model.artifact import Artifact
 from cudaplan.model.hardware import Gpu
-from cudaplan.model.stack import ALWAYS_NEEDED, Extension, Stack
+from cudaplan.model.stack import ALWAYS_NEEDED, Component, Stack
 from cudaplan.rules import best_arch_list, check, reach
 from cudaplan.text import decode
 
@@ -109,7 +110,7 @@ def _with_installed_torch(stack: Stack, read: list[Contents]) -> Stack:
             stated = read_version_file(decode(file.read(1 << 16)))
     except OSError:
         return stack
-    return stack._replace(torch=stack.torch or stated.release, cuda=stated.cuda or stack.cuda)
+    return stack.with_torch(version=stack.torch or stated.release, cuda=stated.cuda or stack.cuda)
 
 
 def _units_by_reach(library: Library, gpu: Gpu, stack: Stack, catalog: Catalog) -> dict[str, int]:
@@ -134,11 +135,10 @@ def _findings(
 ) -> Iterator[Finding]:
     targets = library.targets or tuple(library.entries)
     if kind == "torch":
-        judged = stack._replace(targets=targets, reference=library.path)
+        judged = stack.with_torch(targets=targets, reference=library.path)
     else:
-        judged = stack._replace(
-            extensions=(Extension(library.path, targets),), needs=ALWAYS_NEEDED | {"extensions"}
-        )
+        built = Component.of(Artifact(library.path, kind="built", targets=targets))
+        judged = stack.adding(built)._replace(needs=ALWAYS_NEEDED | {"extensions"})
     about = "eager" if kind == "torch" else "extensions"
     found = [it for it in check(judged, catalog) if it.code in _ABOUT_CODE and about in it.affects]
     yield from found

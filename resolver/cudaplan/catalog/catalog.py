@@ -14,8 +14,10 @@ import cudaplan_data
 from cudaplan.catalog import records
 from cudaplan.catalog.records import Architecture, Build, Companion, Source, Toolkit
 from cudaplan.catalog.tables import read_table
+from cudaplan.model.artifact import Artifact
 from cudaplan.model.hardware import Capability, Target
-from cudaplan.model.versions import Driver, Python
+from cudaplan.model.recipe import Recipe
+from cudaplan.model.versions import Driver, Python, matches, normalised
 from cudaplan.text import decode
 
 Record = TypeVar("Record")
@@ -79,6 +81,7 @@ class Catalog:
     nvrtc = Table(records.Nvrtc, "cuda")
     nvrtc_caps = Table(records.NvrtcCap, "torch", "nvrtc")
     query_words = Table(records.QueryWord, "phrase", "field")
+    recipes = Table(Recipe, "name", "versions")
     sources = Table(Source, "name")
     toolkits = Table(Toolkit, "cuda")
     triton = Table(records.Triton, "torch")
@@ -87,6 +90,7 @@ class Catalog:
     def __init__(self, folders: Sequence[str] = ()) -> None:
         self.files = _read_folder(SHIPPED)
         self.site_files: list[str] = []
+        self._artifacts: dict[Build | Companion, Artifact] = {}
         for folder in folders:
             found = _read_folder(folder)
             self.files |= found
@@ -169,11 +173,45 @@ class Catalog:
         release = Version(torch.base_version) if torch.is_prerelease else torch
         return max((row for row in rows if row.torch <= release), key=attrgetter("torch"), default=None)
 
-    def pythons(self, build: Build) -> tuple[Python, ...]:
-        """The Pythons that a build may exist for: where its own list is partial, those of its release."""
-        if build.all_pythons:
-            return build.pythons
-        return tuple(sorted({python for other in self.releases[build.torch] for python in other.pythons}))
+    def artifact(self, row: Build | Companion) -> Artifact:
+        """A build of torch or a companion, as the rules see it. Each row has one."""
+        if row not in self._artifacts:
+            self._artifacts[row] = self._of_build(row) if isinstance(row, Build) else self._of_companion(row)
+        return self._artifacts[row]
+
+    def _of_build(self, build: Build) -> Artifact:
+        # Where a build's own list is partial, it may exist for any Python of its release.
+        others = () if build.all_pythons else self.releases.get(build.torch, [build])
+        return Artifact(
+            "torch",
+            build.torch,
+            self.source[build.source].kind,
+            build.local,
+            build.source,
+            build.os,
+            build.machine,
+            pythons=tuple(sorted({python for row in (build, *others) for python in row.pythons})),
+            glibc=build.glibc,
+            cuda=build.cuda,
+            nvrtc=build.nvrtc or build.cuda,
+            targets=build.targets,
+            evidence=build.evidence,
+            reference=build.reference,
+        )
+
+    def _of_companion(self, row: Companion) -> Artifact:
+        return Artifact(
+            row.package,
+            Version(row.version.public),
+            self.source[row.host].kind,
+            row.version.local or "",
+            row.host,
+            row.os,
+            row.machine,
+            pythons=row.pythons or self._pythons_on_pypi.get((row.package, row.version.public), ()),
+            targets=row.targets or None,
+            evidence=row.evidence,
+        )
 
     @cached_property
     def _companions(self) -> dict[tuple[object, ...], Companion]:
@@ -186,14 +224,35 @@ class Catalog:
     def companion(self, build: Build, package: str) -> Companion | None:
         return self._companions.get((package, *Catalog.builds.key(build)))
 
-    def companion_pythons(self, companion: Companion) -> tuple[Python, ...]:
-        """Where the row has no list, that of the same release on PyPI; empty where that is unknown too."""
-        return companion.pythons or self._companion_pythons.get(
-            (companion.package, companion.version.public), ()
+    def companion_of(self, torch: Artifact, package: str) -> Artifact | None:
+        """The one that is published beside this very build."""
+        row = self._companions.get(
+            (package, torch.version, torch.cuda, torch.source, torch.os, torch.machine)
         )
+        return self.artifact(row) if row else None
+
+    def companion_versions(self, torch: Version, package: str) -> tuple[Version, ...]:
+        """The releases that go with any build of this torch release."""
+        rows = (row for row in self.companions if row.package == package and row.torch == torch)
+        return tuple(sorted({Version(row.version.public) for row in rows}))
 
     @cached_property
-    def _companion_pythons(self) -> dict[tuple[str, str], tuple[Python, ...]]:
+    def _recipes(self) -> dict[str, list[Recipe]]:
+        named: dict[str, list[Recipe]] = {}
+        for row in self.recipes:
+            for name in {normalised(row.name), normalised(row.package or row.name)}:
+                named.setdefault(name, []).append(row)
+        return named
+
+    def recipe(self, name: str, version: Version | None = None) -> Recipe | None:
+        """How this release builds from source; with no version, the row for the newest ones."""
+        rows = self._recipes.get(normalised(name), ())
+        own = (row for row in rows if version and row.versions and matches(row.versions, version))
+        return next(own, None) or next((row for row in rows if not row.versions), None)
+
+    @cached_property
+    def _pythons_on_pypi(self) -> dict[tuple[str, str], tuple[Python, ...]]:
+        """For a companion whose row lists no Pythons."""
         found: dict[tuple[str, str], set[Python]] = {}
         for row in self.companions:
             if row.host == "pypi":

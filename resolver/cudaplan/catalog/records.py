@@ -5,9 +5,9 @@ from typing import Literal
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudaplan.catalog.tables import Row
 from cudaplan.model.answer import Evidence, Way
 from cudaplan.model.hardware import Capability, Machine, Os, Target
+from cudaplan.model.record import Row
 from cudaplan.model.versions import Driver, Python
 
 

@@ -7,29 +7,11 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from types import NoneType
-from typing import Any, Literal, Self, TypeVar, dataclass_transform, get_args, get_origin
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from cudaplan.errors import DataError, nearest, shown
 
 Record = TypeVar("Record")
-
-
-@dataclass_transform(kw_only_default=True, eq_default=False)
-class Row:
-    """Base of the records: each annotated name is a column, and one with a default may be left empty.
-
-    They are not dataclasses, whose generated methods take a fifth of a command's time to make. Rows are
-    read-only and compare by identity: each exists once in a catalog, which makes them cheap cache keys.
-    """
-
-    def __init__(self, **values: Any) -> None:
-        object.__setattr__(self, "__dict__", values)
-
-    def but(self, **changes: Any) -> Self:
-        return type(self)(**vars(self) | changes)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError(f"{type(self).__name__} is read-only")
 
 
 def _flag(text: str) -> bool:

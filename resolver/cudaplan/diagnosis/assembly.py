@@ -14,8 +14,9 @@ from cudaplan.diagnosis.clues import Clue, Clues
 from cudaplan.diagnosis.gpus import Gpus, find_gpus
 from cudaplan.diagnosis.tables import VisualStudio, rows
 from cudaplan.model.answer import Way
+from cudaplan.model.artifact import Artifact
 from cudaplan.model.hardware import Machine, Os, Target
-from cudaplan.model.stack import Compiler, Extension, Stack
+from cudaplan.model.stack import Compiler, Component, Stack
 from cudaplan.model.versions import Driver, Python, parse_cuda
 from cudaplan.request.question import Question
 
@@ -49,10 +50,13 @@ class Setup(NamedTuple):
     def stack(self) -> Stack:
         """What all of `stacks` agree on."""
         first, *others = self.stacks
+        builds, stated = [other.torch_build for other in others], self.torch.stated.torch_build
         differing = (
-            name for name in Stack._fields if any(getattr(o, name) != getattr(first, name) for o in others)
+            name
+            for name, value in first.torch_build._asdict().items()
+            if any(getattr(b, name) != value for b in builds)
         )
-        return first._replace(**{name: getattr(self.torch.stated, name) for name in differing})
+        return first.with_torch(**{name: getattr(stated, name) for name in differing})
 
 
 def assemble(clues: Clues, question: Question, catalog: Catalog) -> Setup:
@@ -124,11 +128,14 @@ def assemble(clues: Clues, question: Question, catalog: Catalog) -> Setup:
         arch_list=arch_list,
         gpu_at_build=False if clues.value("builds") == "blind" else None,
         built_on=gpus.built_on,
-        extensions=extensions,
-        extension_cuda=read("extension_cuda", _runtime),
-        packages=_packages(clues) | dict(given.packages),
         needs=needs,
     )
+    packages = {name: Component(name, allowed) for name, allowed in _packages(clues).items()}
+    stack = stack._replace(components=packages | dict(given.components)).adding(
+        *map(Component.of, extensions)
+    )
+    if (built_with := read("extension_cuda", _runtime)) and not extensions:
+        stack = stack.adding(Component.of(Artifact("An extension", kind="built", cuda=built_with)))
     torch = find_torch(clues, stack, some_cuda, catalog)
     return Setup(clues, gpus, torch, driver_cuda, some_cuda, compiles, assumed | dict(torch.assumed), shown)
 
@@ -163,8 +170,8 @@ def _compiler(os: Os | None, gcc: Version | None, msvc: Version | None) -> Compi
     return Compiler("gcc", gcc) if gcc and os != "windows" else None
 
 
-def _extensions(clues: Clues, shown: dict[str, Clue]) -> tuple[Extension, ...]:
-    found: dict[str, Extension] = {}
+def _extensions(clues: Clues, shown: dict[str, Clue]) -> tuple[Artifact, ...]:
+    found: dict[str, Artifact] = {}
     built_with = clues.value("extension_cuda")
     for clue in clues.all("extension_targets"):
         name = clue.facts["extension"]
@@ -172,7 +179,9 @@ def _extensions(clues: Clues, shown: dict[str, Clue]) -> tuple[Extension, ...]:
         targets = tuple(sorted(set(map(Target.parse, re.findall(r"(?:sm|compute)_\d{2,3}[af]?", spelled)))))
         # torchvision's line in detectron2's dump leaves out PTX, and follows torch's list anyway.
         if name not in found and targets and (name != "torchvision" or not clue.place):
-            found[name] = Extension(name, targets, _runtime(built_with) if built_with else None)
+            found[name] = Artifact(
+                name, kind="built", targets=targets, cuda=_runtime(built_with) if built_with else None
+            )
             shown[f"extension {name}"] = clue
     return tuple(found.values())
 

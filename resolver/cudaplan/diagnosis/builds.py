@@ -11,9 +11,8 @@ from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Build
 from cudaplan.diagnosis.clues import TRUST, Clue, Clues
 from cudaplan.model.hardware import Capability, Target
-from cudaplan.model.stack import Stack
+from cudaplan.model.stack import Component, Stack
 from cudaplan.model.versions import matches, parse_cuda
-from cudaplan.rules import with_build
 
 NO_CUDA_ON_PYPI = "pip takes torch from PyPI, whose wheel for this platform has no CUDA."
 
@@ -22,6 +21,7 @@ class Torch(NamedTuple):
     stated: Stack
     """The stack with only what the text states of torch."""
     wanted: SpecifierSet | None
+    catalog: Catalog
     likely: tuple[Build, ...] = ()
     possible: tuple[Build, ...] = ()
     """The likely ones, and those that only an assumption rules out."""
@@ -39,10 +39,10 @@ class Torch(NamedTuple):
         """A stack for each build that the rules could tell from the others. What the text states wins."""
         distinct = {}
         for build in builds:
-            stack = with_build(self.stated, build)
-            if self.stated.targets:
-                stack = stack._replace(targets=self.stated.targets, reference=None)
-            distinct[build.torch, build.cuda, build.source, stack.targets] = stack
+            stack = self.stated.adding(Component.of(self.catalog.artifact(build)))
+            if self.stated.torch_build.targets:
+                stack = stack.with_torch(targets=self.stated.torch_build.targets, reference=None)
+            distinct[build.torch, build.cuda, build.source, stack.torch_build.targets] = stack
         return list(distinct.values())
 
 
@@ -79,8 +79,8 @@ def find_torch(clues: Clues, stack: Stack, some_cuda: Version | None, catalog: C
     cuda = parse_cuda(said) if said and said != "cpu" else None
     custom = any("custom" in other.facts for other in alike)
     wanted = _specifier(version, facts.get("range"))
-    stated = stack._replace(
-        torch=Version(version) if version else None,
+    stated = stack.with_torch(
+        version=Version(version) if version else None,
         cuda=cuda,
         cpu_only=said == "cpu",
         targets=_targets(clues.value("targets")),
@@ -90,17 +90,17 @@ def find_torch(clues: Clues, stack: Stack, some_cuda: Version | None, catalog: C
     by_pip = source == "pypi" or bool(clues.best("unpinned"))
     sees_gpu = clues.best("sees_gpu")
     from_pypi = by_pip and not (variant or conda or custom or sees_gpu or clues.best("other_index"))
-    torch = Torch(stated, wanted, clues=shown, conda=conda, from_pypi=from_pypi)
+    torch = Torch(stated, wanted, catalog, clues=shown, conda=conda, from_pypi=from_pypi)
     if (
         wanted
-        and not stated.cpu_only
+        and not stated.torch_build.cpu_only
         and not custom
         and not clues.best("foreign", lambda c: c.rank != "prose")
     ):
         plain = installs and source == "pypi" and not variant and not clues.best("other_index")
         torch = _with_builds(torch, source, plain, some_cuda, catalog)
-        if torch.stated.cpu_only and sees_gpu:
-            torch = Torch(stated, wanted, clues=shown, conda=conda)
+        if torch.stated.torch_build.cpu_only and sees_gpu:
+            torch = Torch(stated, wanted, catalog, clues=shown, conda=conda)
         if installs and not torch.absent:
             torch = torch._replace(absent=_absent(torch, source, catalog))
     if (
@@ -110,14 +110,14 @@ def find_torch(clues: Clues, stack: Stack, some_cuda: Version | None, catalog: C
         and clues.best("unpinned")
         and not (conda or sees_gpu)
     ):
-        torch = torch._replace(stated=stated._replace(cpu_only=True))
+        torch = torch._replace(stated=stated.with_torch(cpu_only=True))
         torch = _assume(torch, "cpu_only", NO_CUDA_ON_PYPI)
-    if any("nightly" in other.facts for other in alike) and torch.likely and not stated.targets:
+    if any("nightly" in other.facts for other in alike) and torch.likely and not stated.torch_build.targets:
         torch = _assume(torch, "targets", "A nightly is taken to hold what its release does.")
-    if not torch.possible and not stated.targets and (span := clues.value("span")):
+    if not torch.possible and not stated.torch_build.targets and (span := clues.value("span")):
         lowest, highest = map(Capability.parse, re.findall(r"[\d.]+", span))
         inside = tuple(Target(False, known) for known in catalog.architecture if lowest <= known <= highest)
-        torch = torch._replace(stated=stated._replace(targets=inside or None))
+        torch = torch._replace(stated=stated.with_torch(targets=inside or None))
         torch = _assume(torch, "targets", "torch's warning gives only the lowest and the highest.")
     return torch
 
@@ -209,11 +209,11 @@ def _with_builds(
         # The installer takes the newest release that it finds for this Python.
         offered = released if plain else possible
         python = stated.python
-        fitting = [b.torch for b in offered if not python or python in catalog.pythons(b)]
+        fitting = [b.torch for b in offered if not python or python in catalog.artifact(b).pythons]
         if not fitting:
             return torch
         possible = [b for b in possible if b.torch == max(fitting)]
-        torch = torch._replace(stated=stated._replace(torch=max(fitting)))
+        torch = torch._replace(stated=stated.with_torch(version=max(fitting)))
         torch = _assume(torch, "torch", "torch is not pinned, so the installer takes the newest that fits.")
     elif plain or _is_in_file(torch.clues[0]):
         possible = [b for b in possible if b.torch == max(other.torch for other in possible)]
@@ -226,14 +226,16 @@ def _with_builds(
             likely, torch = kept, _assume(torch, field, why) if why else torch
         return bool(kept)
 
-    if stated.targets and prefer(lambda b: set(b.targets) == set(stated.targets or ()), "cuda", ""):
+    if stated.torch_build.targets and prefer(
+        lambda b: set(b.targets) == set(stated.torch_build.targets or ()), "cuda", ""
+    ):
         possible = likely
     elif source == "pypi" and not stated.cuda:
         why = "" if plain else "A version with no local part is taken to be PyPI's wheel."
         if prefer(lambda b: b.source == "pypi", "cuda", why):
             possible = likely if plain and _is_in_file(torch.clues[0]) else possible
         elif plain and any(b.source == "pypi" for b in released):
-            torch = torch._replace(stated=torch.stated._replace(cpu_only=True))
+            torch = torch._replace(stated=torch.stated.with_torch(cpu_only=True))
             return _assume(torch, "cpu_only", NO_CUDA_ON_PYPI)
     if some_cuda and not stated.cuda:
         torch = torch._replace(guessed=likely is possible)
@@ -246,7 +248,7 @@ def _with_builds(
 
 def _absent(torch: Torch, source: str | None, catalog: Catalog) -> str | None:
     stated = torch.stated
-    if stated.cpu_only or stated.torch not in catalog.releases:
+    if stated.torch_build.cpu_only or stated.torch not in catalog.releases:
         return None
     if (
         not torch.possible

@@ -12,8 +12,9 @@ from cudaplan.diagnosis.clues import Symptom
 from cudaplan.diagnosis.readers.extensions import called_from_torch, mentioned, raised_in, raised_in_torch
 from cudaplan.diagnosis.tables import ErrorPattern
 from cudaplan.model.answer import Finding
+from cudaplan.model.artifact import Artifact
 from cudaplan.model.hardware import Target
-from cudaplan.model.stack import WAYS, Extension, Stack
+from cudaplan.model.stack import WAYS, Component, Stack
 from cudaplan.rules import check, reach
 from cudaplan.rules.archlist import accepted_entries
 from cudaplan.rules.driver import supports_fully
@@ -132,11 +133,14 @@ class Reasoning:
         stack = self.setup.stack
         if code == "driver_too_old" and stack.driver and stack.cuda:
             return supports_fully(stack.driver, stack.os, stack.cuda, self.catalog)
-        if code == "cuda_mismatch" and stack.extension_cuda and stack.cuda:
-            return stack.extension_cuda.major == stack.cuda.major
-        if code == "torch_missing_arch" and stack.targets and self.setup.gpus.here:
+        built = (
+            it.artifact for it in stack.components.values() if it.artifact and it.artifact.kind == "built"
+        )
+        if code == "cuda_mismatch" and stack.cuda and (cudas := [it.cuda for it in built if it.cuda]):
+            return all(cuda.major == stack.cuda.major for cuda in cudas)
+        if code == "torch_missing_arch" and stack.torch_build.targets and self.setup.gpus.here:
             return all(
-                reach(stack.targets, gpu.capability, stack.cuda, self.catalog) == "yes"
+                reach(stack.torch_build.targets, gpu.capability, stack.cuda, self.catalog) == "yes"
                 for gpu in self.setup.gpus.here
             )
         return code == "cpu_only_build" and stack.cuda is not None
@@ -148,7 +152,7 @@ class Reasoning:
             return self._blame_torch(
                 symptom, "The error comes from one of torch's own kernels, so this build lacks the GPU."
             )
-        if stack.gpus and (setup.torch.possible or stack.targets):
+        if stack.gpus and (setup.torch.possible or stack.torch_build.targets):
             return self._from_line(symptom, symptom.error.in_extension, "torch itself has code for it.")
         unserved, cleared = guesses.odds(setup, suspect, self.catalog)
         if unserved:
@@ -193,9 +197,8 @@ class Reasoning:
         stack = stack._replace(needs=frozenset(WAYS))
         flags = self.setup.clues.value("compiled_targets")
         if flags and symptom.error.in_extension and not stack.extensions and stack.arch_list is None:
-            stack = stack._replace(
-                extensions=(Extension("The extension", tuple(map(Target.parse, flags.split()))),)
-            )
+            targets = tuple(map(Target.parse, flags.split()))
+            stack = stack.adding(Component.of(Artifact("The extension", kind="built", targets=targets)))
         if symptom.entry is None:
             return stack
         entry = symptom.entry
@@ -206,9 +209,8 @@ class Reasoning:
             entry = Target.parse(entry).entry
         known = accepted_entries(stack.torch, self.catalog)
         # The line shows that the list was read, so it was torch's own build and no extension's of that age.
-        return stack._replace(
-            arch_list=entry or ";", torch=stack.torch if not known or known.entries else None
-        )
+        stack = stack if not known or known.entries else stack.with_torch(version=None)
+        return stack._replace(arch_list=entry or ";")
 
     def _agreed(self, stacks: list[Stack]) -> list[Finding]:
         """The findings that hold whichever of the likely builds it is; an error of only some is a warning."""
@@ -264,7 +266,7 @@ class Reasoning:
 
     def _is_stated(self, finding: Finding) -> bool:
         assumed = set(self.setup.assumed)
-        if self.setup.torch.stated.targets and finding.code == "torch_missing_arch":
+        if self.setup.torch.stated.torch_build.targets and finding.code == "torch_missing_arch":
             assumed &= {"targets"}
         return not (assumed if "eager" not in finding.affects else assumed - {"nvcc"})
 

@@ -40,16 +40,16 @@ def likeliest(setup: Setup, error: ErrorPattern, catalog: Catalog) -> Iterator[G
         return
     if "default" in error.readings and _conda_falls_back(setup, catalog):
         why = f"conda has no torch {stack.torch} for CUDA {stack.cuda}, and then takes the CPU-only build."
-        yield Guess(stack._replace(cuda=None, cpu_only=True), {"cpu_only": why})
-    if stack.cuda or stack.cpu_only or stack.targets or setup.is_foreign:
+        yield Guess(stack.with_torch(cuda=None, cpu_only=True), {"cpu_only": why})
+    if stack.cuda or stack.torch_build.cpu_only or stack.torch_build.targets or setup.is_foreign:
         return
     if "default" in error.readings and torch.from_pypi and _pypi_lacks_cuda(setup, catalog):
-        yield Guess(torch.stated._replace(cpu_only=True), {"cpu_only": NO_CUDA_ON_PYPI})
+        yield Guess(torch.stated.with_torch(cpu_only=True), {"cpu_only": NO_CUDA_ON_PYPI})
     if "default" in error.readings and not torch.conda:
         for usual in torch.stacks(build for build in torch.likely if build.source == "pypi"):
             yield Guess(usual, {"cuda": "The text names no build, so it is taken to be PyPI's."})
     if bare and not torch.possible:
-        yield Guess(stack._replace(cuda=bare), {"cuda": whose(bare, "torch")})
+        yield Guess(stack.with_torch(cuda=bare), {"cuda": whose(bare, "torch")})
 
 
 def _conda_falls_back(setup: Setup, catalog: Catalog) -> bool:
@@ -116,4 +116,4 @@ def _of_its_age(setup: Setup, catalog: Catalog) -> list[Build]:
     python = setup.stack.python
     platform = _platform(setup.stack)
     builds = [b for b in catalog.builds if (b.os, b.machine) == platform and (not since or b.torch >= since)]
-    return [build for build in builds if not python or python in catalog.pythons(build)] or builds
+    return [build for build in builds if not python or python in catalog.artifact(build).pythons] or builds

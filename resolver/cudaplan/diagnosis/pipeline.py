@@ -66,7 +66,7 @@ def _given(request: Request, resolver: Resolver) -> tuple[Question, Clues]:
         pinned = str(question.torch).removeprefix("==").removesuffix(".*")
         is_release = pinned.replace(".", "").isdecimal() and "." in pinned
         clues.add({"torch": pinned} if is_release else {"range": str(question.torch)}, "given")
-    if question.stack.cpu_only:
+    if question.cpu_only:
         clues.add({"cpu": "cpu"}, "given")
     if question.cuda:
         known = [cuda for cuda in resolver.catalog.toolkit if cuda in question.cuda]

@@ -11,7 +11,8 @@ from cudaplan.model.stack import Stack
 from cudaplan.request.question import Question
 from cudaplan.resolution import Resolver
 from cudaplan.resolution.alternatives import changes
-from cudaplan.resolution.search import Candidate, best
+from cudaplan.resolution.candidates import Candidate
+from cudaplan.resolution.choice import best
 
 
 def replan(setup: Setup, stack: Stack, given: Request, resolver: Resolver, *, builds: bool) -> Plan | None:
@@ -20,11 +21,15 @@ def replan(setup: Setup, stack: Stack, given: Request, resolver: Resolver, *, bu
     if not setup.gpus.here:
         return None
     catalog = resolver.catalog
-    if not stack.torch and stack.targets:
+    if not stack.torch and stack.torch_build.targets:
         # torch's warning dates it, and the user's code may not bear a much later one.
-        alike = (build.torch for build in catalog.builds if set(build.targets) == set(stack.targets or ()))
-        stack = stack._replace(torch=max(alike, default=None))
-    companions = [name for name in stack.packages if name in catalog.companion_packages]
+        alike = (
+            build.torch
+            for build in catalog.builds
+            if set(build.targets) == set(stack.torch_build.targets or ())
+        )
+        stack = stack.with_torch(version=max(alike, default=None))
+    companions = [name for name in stack.components if name in catalog.companion_packages]
     named = " ".join(given.packages)
     base = Request(
         os=stack.os,

@@ -67,7 +67,9 @@ def write_up(setup: Setup, given: Request, resolver: Resolver) -> Diagnosis:
         builds = setup.compiles or cause.finding.affects == ("extensions",)
         plan = replan(setup, stack, given, resolver, builds=builds)
     fix = smallest(Case(cause, setup, stack, plan, catalog), findings)
-    is_mistakable = cause.finding.code == "extension_missing_arch" and setup.torch.stated.targets is not None
+    is_mistakable = (
+        cause.finding.code == "extension_missing_arch" and setup.torch.stated.torch_build.targets is not None
+    )
     rests_on = _RESTS_ON.get(cause.finding.code, _USUAL)
     return Diagnosis(
         verdict="fault",
@@ -175,7 +177,7 @@ def _is_beside_the_point(finding: Finding, setup: Setup) -> bool:
         return any(symptom.entry is not None for symptom in setup.clues.symptoms)
     if finding.code != "known_fault" or finding.severity == "error":
         return False
-    is_pinned = any(f" {name}<" in (finding.fix or "") for name in setup.torch.stated.packages)
+    is_pinned = any(f" {name}<" in (finding.fix or "") for name in setup.torch.stated.components)
     return is_pinned or not any(document.kind for document in setup.clues.documents)
 
 
@@ -207,8 +209,8 @@ def _missing(setup: Setup, facts: tuple[str, ...]) -> Iterator[Missing]:
     stack = setup.stack
     known = {
         "gpu": stack.gpus,
-        "torch": stack.cpu_only
-        or (stack.torch and stack.targets and not {"cuda", "torch"} & setup.assumed.keys()),
+        "torch": stack.torch_build.cpu_only
+        or (stack.torch and stack.torch_build.targets and not {"cuda", "torch"} & setup.assumed.keys()),
         "driver": stack.driver,
         "nvcc": stack.nvcc and "nvcc" not in setup.assumed,
         "compiler": stack.compiler,
@@ -226,7 +228,7 @@ def _missing(setup: Setup, facts: tuple[str, ...]) -> Iterator[Missing]:
 
 def _support(stacks: list[Stack], findings: list[Finding], catalog: Catalog) -> Iterator[GpuSupport]:
     """A way counts as working only with every likely build, and where no error line says otherwise."""
-    for first, *others in zip(*(judge(stack, catalog).gpus(catalog) for stack in stacks), strict=True):
+    for first, *others in zip(*(judge(stack, catalog).gpus() for stack in stacks), strict=True):
         support = {
             way: value if all(other.support[way] == value for other in others) else "unknown"
             for way, value in first.support.items()
@@ -252,11 +254,11 @@ def _seen(
         nvcc=text(stack.nvcc),
         torch=text(stack.torch),
         cuda=text(stack.cuda),
-        cpu_only=stack.cpu_only,
-        source=stack.source,
-        targets=tuple(map(str, stack.targets)) if stack.targets else None,
+        cpu_only=stack.torch_build.cpu_only,
+        source=stack.torch_build.source,
+        targets=tuple(map(str, stack.torch_build.targets)) if stack.torch_build.targets else None,
         extensions=tuple(
-            BuiltExtension(name=e.name, targets=tuple(map(str, e.targets))) for e in stack.extensions
+            BuiltExtension(name=e.name, targets=tuple(map(str, e.targets or ()))) for e in stack.extensions
         ),
         arch_list=stack.arch_list,
         compiler=f"{stack.compiler.kind} {stack.compiler.version}" if stack.compiler else None,

@@ -11,9 +11,11 @@ from cudaplan.catalog.records import Build
 from cudaplan.fleet.cover import Option, Rank, minimum_cover
 from cudaplan.model.answer import Status
 from cudaplan.model.hardware import Capability, Gpu
+from cudaplan.model.stack import Component
 from cudaplan.model.versions import Driver
 from cudaplan.request.question import Question
-from cudaplan.resolution.search import assess, mismatch, ordered
+from cudaplan.resolution.candidates import assess, misfit
+from cudaplan.resolution.choice import ordered
 from cudaplan.rules import may_start, reach
 
 
@@ -47,7 +49,7 @@ class Checker:
     def builds(self, branch: int | None = None) -> list[Build]:
         """In resolve's order for this driver."""
         question = self.question_for(NodeType((), branch))
-        return [b for b in ordered(question, self.catalog) if not mismatch(question, b, self.catalog)]
+        return [b for b in ordered(question, self.catalog) if not misfit(question, b, self.catalog)]
 
     def rank(self, build: Build) -> Rank:
         age = self._age[build.torch]
@@ -135,12 +137,13 @@ class Grouping:
     def _viable(self, build: Build) -> NodeTypes:
         """The types that the build's GPU code and CUDA do not rule out."""
         catalog, viable = self.checker.catalog, set(self._all)
+        torch = Component.of(catalog.artifact(build))
         for device, members in self._with_device.items():
             support = reach(build.targets, device, build.cuda, catalog)
             if support != "yes":
                 viable -= members - self.limited if support == "slow" else members
         for branch, members in self._with_branch.items():
-            if not viable.isdisjoint(members) and not may_start(self._stacks[branch], build, catalog):
+            if not viable.isdisjoint(members) and not may_start(self._stacks[branch].adding(torch), catalog):
                 viable -= members
         return frozenset(viable)
 

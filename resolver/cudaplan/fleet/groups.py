@@ -17,7 +17,7 @@ from cudaplan.model.hardware import Gpu
 from cudaplan.model.versions import Driver
 from cudaplan.request.question import Question
 from cudaplan.resolution import Resolver
-from cudaplan.resolution.search import assess
+from cudaplan.resolution.candidates import assess
 
 
 def make_group(

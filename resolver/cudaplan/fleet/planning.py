@@ -15,8 +15,8 @@ from cudaplan.model.answer import Request
 from cudaplan.model.hardware import Machine, Os
 from cudaplan.request.question import FIELDS, Question
 from cudaplan.resolution import Resolver
+from cudaplan.resolution.choice import best
 from cudaplan.resolution.explanation import about_failure
-from cudaplan.resolution.search import best
 from cudaplan.rules import judge
 
 FLEET_FIELDS = tuple(name for name in FIELDS if name != "gpus")
@@ -132,13 +132,7 @@ def _group(by_type: dict[NodeType, list[Node]], checker: Checker, unserved: list
 
 def _host_fault(question: Question, checker: Checker) -> tuple[str, str | None] | None:
     """What is wrong with the node whatever is installed on it."""
-    judgement = judge(question.stack._replace(nvcc=None, cpu_only=False), checker.catalog)
-    gpus = judgement.gpus(checker.catalog)
-    for old in gpus:
-        for new in gpus:
-            if old.last_driver and new.min_driver and int(old.last_driver) < int(new.min_driver):
-                bounds = f"{old.name} ends at R{old.last_driver}, and {new.name} starts at R{new.min_driver}"
-                return f"No one driver drives both of its GPUs: {bounds}.", "Move one to another host."
+    judgement = judge(question.stack._replace(nvcc=None, one_host=True, components={}), checker.catalog)
     errors = (f for f in judgement.findings() if f.severity == "error" and "eager" in f.affects)
     return next(((finding.message, finding.fix) for finding in errors), None)
 

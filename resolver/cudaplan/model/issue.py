@@ -1,10 +1,10 @@
-"""What a single rule reports, before the needs of the stack give it a severity."""
+"""What a single rule reports. It holds facts; `rules.messages` puts them into words."""
 
 from typing import NamedTuple
 
-from packaging.version import Version
-
-from cudaplan.model.answer import Finding, Severity, Support, Way
+from cudaplan.model.answer import Severity, Support, Way
+from cudaplan.model.details import Details
+from cudaplan.model.hardware import Capability
 
 
 class Issue(NamedTuple):
@@ -12,13 +12,14 @@ class Issue(NamedTuple):
     outcome: Support
     """What it leaves of the ways that it affects."""
     affects: tuple[Way, ...]
-    message: str
-    fix: str | None = None
+    details: Details
+    component: str | None = None
+    """The package at fault; none where it is the host or the toolchain."""
+    device: Capability | None = None
+    """None where it holds for every GPU."""
     source: str | None = None
     risky: bool = False
     """Nothing is known to fail, but it deserves a warning."""
-    ptx_of: Version | None = None
-    """The CUDA whose PTX the driver would have to compile."""
 
     def severity(self, needs: frozenset[Way]) -> Severity:
         if needs.isdisjoint(self.affects):
@@ -26,14 +27,3 @@ class Issue(NamedTuple):
         if self.outcome == "no":
             return "error"
         return "warning" if self.risky or self.outcome != "yes" else "note"
-
-    def as_finding(self, needs: frozenset[Way], gpus: tuple[str, ...]) -> Finding:
-        return Finding(
-            code=self.code,
-            severity=self.severity(needs),
-            affects=self.affects,
-            gpus=gpus,
-            message=self.message,
-            fix=self.fix,
-            source=self.source,
-        )

@@ -1,18 +1,22 @@
-"""What the rules judge: GPUs and the software on top of them. `None` always means "not known"."""
+"""What the rules judge: a host, a toolchain and the packages on them. `None` always means "not known"."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudaplan.model.answer import Way
-from cudaplan.model.hardware import Capability, Gpu, Machine, Os, Target
-from cudaplan.model.versions import Driver, Python
+from cudaplan.model.artifact import Artifact
+from cudaplan.model.hardware import Capability, Gpu, Machine, Os
+from cudaplan.model.recipe import Recipe
+from cudaplan.model.versions import ANY_VERSION, Driver, Python
 
 WAYS: tuple[Way, ...] = ("eager", "jit", "extensions", "compile")
 ALWAYS_NEEDED: frozenset[Way] = frozenset(("eager", "jit"))
+
+_UNKNOWN_TORCH = Artifact("torch")
 
 
 class Compiler(NamedTuple):
@@ -21,12 +25,24 @@ class Compiler(NamedTuple):
     """For MSVC, the version of cl.exe, such as 19.40."""
 
 
-class Extension(NamedTuple):
-    """A binary that is already built."""
+class Component(NamedTuple):
+    """A package that is or will be installed, and what is known of it."""
 
     name: str
-    targets: tuple[Target, ...]
-    cuda: Version | None = None
+    """Normalised."""
+    allowed: SpecifierSet = ANY_VERSION
+    """The versions that were asked for, or the one that is installed."""
+    artifact: Artifact | None = None
+    recipe: Recipe | None = None
+    """Set where it is to be built from source."""
+    planned: bool = False
+    """Whether a plan has to supply it, so that it fails where no file is known."""
+    address: str | None = None
+    """The URL or path that it comes from, where that is not an index."""
+
+    @staticmethod
+    def of(artifact: Artifact) -> "Component":
+        return Component(artifact.name, artifact=artifact)
 
 
 class Stack(NamedTuple):
@@ -36,19 +52,8 @@ class Stack(NamedTuple):
     driver: Driver | None = None
     glibc: Version | None = None
     python: Python | None = None
-
-    torch: Version | None = None
-    cuda: Version | None = None
-    """The CUDA that torch was built with: neither the driver's nor the toolkit's."""
-    cpu_only: bool = False
-    source: str | None = None
-    targets: tuple[Target, ...] | None = None
-    nvrtc: Version | None = None
-    min_glibc: Version | None = None
-    reference: str | None = None
-    """Where `targets` come from."""
-    companions: tuple[Extension, ...] = ()
-    """torchvision and its like, where their own kernels were measured."""
+    one_host: bool = False
+    """Whether the GPUs sit in one machine, and so share a driver."""
 
     nvcc: Version | None = None
     compiler: Compiler | None = None
@@ -57,10 +62,52 @@ class Stack(NamedTuple):
     gpu_at_build: bool | None = None
     built_on: tuple[Capability, ...] = ()
     """The GPUs that were in sight of the build, where those are not the ones that it has to run on."""
-    extensions: tuple[Extension, ...] = ()
-    extension_cuda: Version | None = None
-    """The CUDA that an installed extension was built with, where its targets may be unknown."""
 
-    packages: Mapping[str, SpecifierSet] = MappingProxyType({})
-    """Other packages that are or will be installed, by normalised name."""
+    components: Mapping[str, Component] = MappingProxyType({})
     needs: frozenset[Way] = ALWAYS_NEEDED
+
+    @property
+    def torch_build(self) -> Artifact:
+        torch = self.components.get("torch")
+        return (torch and torch.artifact) or _UNKNOWN_TORCH
+
+    @property
+    def torch(self) -> Version | None:
+        return self.torch_build.version
+
+    @property
+    def cuda(self) -> Version | None:
+        """The CUDA that torch was built with."""
+        return self.torch_build.cuda
+
+    @property
+    def extensions(self) -> tuple[Artifact, ...]:
+        """The binaries that were built from source, as far as their GPU code is known."""
+        artifacts = (component.artifact for component in self.components.values())
+        return tuple(one for one in artifacts if one and one.kind == "built" and one.targets is not None)
+
+    def with_torch(self, **facts: Any) -> "Stack":
+        """The stack with these fields of torch's artifact replaced."""
+        return self.adding(Component.of(self.torch_build._replace(**facts)))
+
+    def adding(self, *components: Component) -> "Stack":
+        """What a component says is added to what was known under its name."""
+        merged = dict(self.components)
+        for new in components:
+            old = merged.get(new.name)
+            merged[new.name] = (
+                Component(
+                    new.name,
+                    old.allowed & new.allowed,
+                    new.artifact or old.artifact,
+                    new.recipe or old.recipe,
+                    new.planned or old.planned,
+                    new.address or old.address,
+                )
+                if old
+                else new
+            )
+        return self._replace(components=merged)
+
+    def without(self, *names: str) -> "Stack":
+        return self._replace(components={k: v for k, v in self.components.items() if k not in names})

@@ -4,8 +4,10 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from packaging.specifiers import Specifier, SpecifierSet
+from packaging.specifiers import InvalidSpecifier, Specifier, SpecifierSet
 from packaging.version import Version
+
+ANY_VERSION = SpecifierSet()
 
 
 class Driver(NamedTuple):
@@ -89,10 +91,34 @@ def version_of(bound: Specifier) -> Version:
     return Version(bound.version.removesuffix(".*"))
 
 
+def without_local(specifier: SpecifierSet) -> SpecifierSet:
+    """`==1.2` for `==1.2+cu118` and for `===1.2`."""
+    bounds = (f"{bound.operator[:2]}{bound.version.partition('+')[0]}" for bound in specifier)
+    return SpecifierSet(",".join(bounds))
+
+
 def overlap(first: SpecifierSet, second: SpecifierSet) -> bool:
-    """Whether some version is in both: if one is, it lies at or just beside one of their bounds."""
-    probes = ["0"]
-    for bound in (*first, *second):
-        base = bound.version.removesuffix(".*")
-        probes += [base, f"{base}.0.0.1"]
-    return any(probe in first and probe in second for probe in probes)
+    """Whether some release is in both."""
+    try:
+        return not without_local(first).is_disjoint(without_local(second))
+    except InvalidSpecifier:
+        # `===` takes any text, and one that is no version is in no range.
+        return False
+
+
+def normalised(name: str) -> str:
+    """A package's name as PEP 503 spells it. packaging.utils has this too, but is slow to import."""
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+@lru_cache(maxsize=1024)
+def is_pinned(torch: SpecifierSet | None) -> bool:
+    """Whether the range holds one minor release or less."""
+    for bound in torch or ():
+        release = version_of(bound).release
+        major, minor = (*release, 0)[:2]
+        if bound.operator == "==" and (len(release) > 1 or "*" not in bound.version):
+            return True
+        if bound.operator in (">=", ">", "~=") and not matches(torch, Version(f"{major}.{minor + 1}")):
+            return not matches(torch, Version(f"{major}.{minor + 2}"))
+    return False

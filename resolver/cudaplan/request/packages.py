@@ -1,12 +1,15 @@
 """The further packages of a request. They end up in scripts, so only plain requirements pass."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
+from cudaplan.catalog import Catalog
 from cudaplan.errors import InputError, shown
+from cudaplan.model.recipe import unknown_recipe
+from cudaplan.model.stack import Component
 
 MAX_LENGTH = 300
 _PLAIN = r"[A-Za-z0-9][\w.\-\[\], ]*(?:[<>=!~][\w.*+<>=!~, -]*|@ *(?:git\+)?https?://[\w./:@#=+~-]+)?"
@@ -18,8 +21,13 @@ class Package(NamedTuple):
     text: str
     """PEP 508."""
     specifier: SpecifierSet
-    plain: bool
-    """It has no extras and no URL, so conda can take it too."""
+    extras: tuple[str, ...] = ()
+    url: str | None = None
+
+    @property
+    def plain(self) -> bool:
+        """It has no extras and no URL, so conda can take it too."""
+        return not self.extras and not self.url
 
 
 def read_package(text: str, field: str) -> Package:
@@ -44,13 +52,16 @@ def read_package(text: str, field: str) -> Package:
     if name.endswith(("-whl", "-zip", "-tar-gz", "-tgz", "-tar-bz2", "-tar", "-conda")):
         raise InputError(f"{shown(text)} would be read as a file. {form}", field=field)
     return Package(
-        name, str(requirement), requirement.specifier, not requirement.url and not requirement.extras
+        name, str(requirement), requirement.specifier, tuple(sorted(requirement.extras)), requirement.url
     )
 
 
-def specifiers(packages: Iterable[Package]) -> dict[str, SpecifierSet]:
-    """The versions that all these requirements allow, by name."""
-    allowed: dict[str, SpecifierSet] = {}
+def components(
+    packages: Iterable[Package], built: Iterable[Package], catalog: Catalog
+) -> Iterator[Component]:
+    """What a stack holds of these packages before any file is chosen. `built` are built from source."""
     for package in packages:
-        allowed[package.name] = allowed.get(package.name, SpecifierSet()) & package.specifier
-    return allowed
+        yield Component(package.name, package.specifier, address=package.url)
+    for package in built:
+        recipe = catalog.recipe(package.name) or unknown_recipe(package.name)
+        yield Component(package.name, package.specifier, recipe=recipe, address=package.url)

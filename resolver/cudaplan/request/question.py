@@ -15,7 +15,7 @@ from cudaplan.model.hardware import Gpu, Machine, Os
 from cudaplan.model.stack import ALWAYS_NEEDED, WAYS, Stack
 from cudaplan.model.versions import Driver, Python, parse_cuda
 from cudaplan.request.names import find_gpu
-from cudaplan.request.packages import Package, read_package, specifiers
+from cudaplan.request.packages import Package, components, read_package
 from cudaplan.request.query import read_query
 
 MAX_LIST_LENGTH = 256
@@ -36,6 +36,8 @@ class Question(NamedTuple):
     extension_packages: tuple[Package, ...]
     oldest: bool
     understood: Request
+    cpu_only: bool = False
+    """Whether torch was asked for as `+cpu`."""
 
 
 def make_request(fields: Mapping[str, Any]) -> Request:
@@ -94,15 +96,14 @@ def understand(request: Request, catalog: Catalog, default_sources: Sequence[str
         glibc=_parsed(fields, "glibc", _glibc),
         python=_parsed(fields, "python", Python.parse),
         nvcc=_parsed(fields, "nvcc", parse_cuda),
-        cpu_only=local == "cpu",
-        packages=specifiers((*packages, *built)),
         needs=needs,
-    )
+    ).adding(*components(packages, built, catalog))
+    cpu_only = local == "cpu"
     sources = _sources(tuple(fields.get("sources") or default_sources), installer, catalog)
     prefer = _choice(fields.get("prefer", "newest"), "prefer", ("newest", "oldest"))
     understood = Request(
         gpus=tuple(gpu.name for gpu in gpus),
-        torch=f"{torch}+cpu" if stack.cpu_only else _text(torch),
+        torch=f"{torch}+cpu" if cpu_only else _text(torch),
         cuda=_text(cuda) and str(cuda).removeprefix("==").removesuffix(".*"),
         nvcc=_text(stack.nvcc),
         driver=_text(stack.driver),
@@ -118,7 +119,9 @@ def understand(request: Request, catalog: Catalog, default_sources: Sequence[str
         prefer=prefer,
         allow_limited=request.allow_limited,
     )
-    return Question(stack, torch, cuda, installer, sources, packages, built, prefer == "oldest", understood)
+    return Question(
+        stack, torch, cuda, installer, sources, packages, built, prefer == "oldest", understood, cpu_only
+    )
 
 
 def _text(value: object) -> str | None:

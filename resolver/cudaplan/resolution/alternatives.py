@@ -10,7 +10,8 @@ from cudaplan.catalog import Catalog
 from cudaplan.model.hardware import Gpu
 from cudaplan.model.versions import Driver, matches, version_of
 from cudaplan.request.question import Question
-from cudaplan.resolution.search import Candidate, first_ok, may_be_ok
+from cudaplan.resolution.candidates import Candidate
+from cudaplan.resolution.choice import first_ok, may_be_ok
 
 
 class Change(NamedTuple):
@@ -21,8 +22,8 @@ class Change(NamedTuple):
 
 
 def changes(question: Question, catalog: Catalog) -> Iterator[Change]:
-    if question.stack.cpu_only:
-        question = question._replace(stack=question.stack._replace(cpu_only=False))
+    if question.cpu_only:
+        question = question._replace(cpu_only=False)
         if candidate := first_ok(question, catalog):
             yield Change("use a CUDA build", {"torch": str(candidate.build.torch)}, question, candidate)
             return

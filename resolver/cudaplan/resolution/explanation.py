@@ -1,30 +1,20 @@
 """The findings that go beyond one stack: why there is no plan, and why not the obvious choice."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import chain
 
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Build
 from cudaplan.model.answer import Finding, Severity, Status
 from cudaplan.model.hardware import Gpu, Target
-from cudaplan.model.issue import Issue
 from cudaplan.model.stack import ALWAYS_NEEDED, WAYS
-from cudaplan.model.versions import matches, version_of
+from cudaplan.model.versions import is_pinned, matches, version_of
 from cudaplan.request.question import Question
-from cudaplan.resolution.search import (
-    Candidate,
-    assess,
-    closest,
-    first_ok,
-    is_pinned,
-    may_be_ok,
-    mismatch,
-    ordered,
-)
+from cudaplan.resolution.candidates import Candidate, assess, misfit
+from cudaplan.resolution.choice import closest, first_ok, may_be_ok, ordered
 from cudaplan.rules import Judgement, judge
 from cudaplan.rules.archlist import accepted_entries, best_target
 from cudaplan.rules.extensions import list_is_accepted
+from cudaplan.rules.messages import label, to_finding
 
 
 def about_plan(question: Question, chosen: Candidate, catalog: Catalog) -> Iterator[Finding]:
@@ -33,12 +23,14 @@ def about_plan(question: Question, chosen: Candidate, catalog: Catalog) -> Itera
     yield from jetpack(question, chosen.build, catalog)
     for other in _obvious_builds(question, chosen.build, catalog):
         judgement = assess(question, other, catalog).judgement
-        if stopping := next((issue for issue in _issues(judgement) if _stops(question, issue)), None):
-            gpus = [gpu for gpu in question.stack.gpus if stopping in judgement.by_device[gpu.capability]]
+        for stopping in judgement.blockers(is_pinned(question.torch))[:1]:
+            alike = (issue for issue in judgement.issues if issue.details == stopping.details)
+            own = to_finding(stopping, judgement.stack, catalog)
+            finding = next(it for it in judgement.findings(alike) if it.message == own.message)
             yield _rejected(
-                "torch_missing_arch" if stopping.code == "ptx_fallback" else stopping.code,
-                f"Not {other.version} from {catalog.source[other.source].title}: {stopping.message}",
-                tuple(gpu.name for gpu in gpus or question.stack.gpus),
+                stopping.code,
+                f"Not {other.version} from {catalog.source[other.source].title}: {finding.message}",
+                finding.gpus,
                 stopping.source,
             )
     yield from _cpu_on_pypi(chosen.build, catalog)
@@ -48,25 +40,27 @@ def about_plan(question: Question, chosen: Candidate, catalog: Catalog) -> Itera
 
 def about_failure(question: Question, catalog: Catalog) -> tuple[Status, Judgement, list[Finding]]:
     """The GPUs' and driver's own errors, then those of the candidate with the fewest."""
-    own = judge(question.stack._replace(needs=ALWAYS_NEEDED), catalog)
+    bare = question.stack._replace(needs=ALWAYS_NEEDED)
+    own = judge(bare.with_torch(cpu_only=True) if question.cpu_only else bare, catalog)
     findings = [finding for finding in own.findings() if finding.severity == "error"]
     status: Status = "impossible"
     judgement = own
     if nearest := _with_fewest_faults(question, catalog):
         judgement = nearest.judgement
-        findings += [f for f in _as_errors(question, nearest) if _explains(f) and f not in findings]
-        findings += _too_far_apart(question, catalog)
-        if all(judgement.support(device)["eager"] in ("yes", "unknown") for device in judgement.by_device):
-            status = "unknown"
-    elif build := next(ordered(question, catalog), None):
-        findings.append(
-            _error("no_such_build", str(mismatch(question, build, catalog)), "Loosen one of them.")
+        on_ptx = (
+            issue for issue in judgement.blockers(is_pinned(question.torch)) if issue not in judgement.issues
         )
+        found = (*judgement.findings(), *judgement.findings(on_ptx))
+        findings += [finding for finding in found if _explains(finding) and finding not in findings]
+        findings += _too_far_apart(question, catalog)
+        status = "impossible" if nearest.status == "impossible" else "unknown"
+    elif build := next(ordered(question, catalog), None):
+        findings += own.findings(filter(None, [misfit(question, build, catalog)]))
     elif gap := _gap_in_facts(question, catalog):
         status = "impossible" if findings else "unknown"
         fix = "Measure it with `cudaplan harvest`, or add it to the site data."
         findings.append(_error("not_known", gap, fix))
-    elif not question.stack.cpu_only:
+    elif not question.cpu_only:
         findings.append(_no_such_build(question, catalog))
     return status, judgement, [*findings, *jetpack(question, None, catalog)]
 
@@ -107,15 +101,6 @@ def _rejected(code: str, message: str, gpus: tuple[str, ...] = (), source: str |
     return Finding(code=code, severity="note", gpus=gpus, message=message, source=source, subject="rejected")
 
 
-def _issues(judgement: Judgement) -> Iterator[Issue]:
-    return chain(judgement.general, *judgement.by_device.values())
-
-
-def _stops(question: Question, issue: Issue) -> bool:
-    unwanted_ptx = issue.outcome == "slow" and "eager" in issue.affects and not is_pinned(question.torch)
-    return unwanted_ptx or issue.severity(question.stack.needs) == "error"
-
-
 def _with_fewest_faults(question: Question, catalog: Catalog) -> Candidate | None:
     candidates = (assess(question, build, catalog) for build in closest(question, catalog))
     return min(candidates, key=lambda candidate: _faults(question, candidate), default=None)
@@ -123,30 +108,20 @@ def _with_fewest_faults(question: Question, catalog: Catalog) -> Candidate | Non
 
 def _faults(question: Question, candidate: Candidate) -> tuple[int, int]:
     """How far the candidate is from working: first by what keeps it from starting, then by the rest."""
-    stopping = [issue for issue in _issues(candidate.judgement) if _stops(question, issue)]
+    stopping = candidate.judgement.blockers(is_pinned(question.torch))
     return sum("eager" in issue.affects for issue in stopping), len(stopping)
-
-
-def _as_errors(question: Question, candidate: Candidate) -> list[Finding]:
-    """The candidate's findings, where PTX alone is an error unless that release was asked for."""
-    findings = []
-    for finding in candidate.judgement.findings():
-        if finding.code == "ptx_fallback" and "eager" in finding.affects and not is_pinned(question.torch):
-            finding = replace(finding, code="torch_missing_arch", severity="error")
-        findings.append(finding)
-    return findings
 
 
 def _obvious_builds(question: Question, chosen: Build, catalog: Catalog) -> Iterator[Build]:
     """What `pip install` would take, and the other patch releases of the chosen build."""
     on_pypi = question._replace(sources=("pypi",), cuda=None, oldest=False)
     default = next(ordered(on_pypi, catalog), None) if not question.oldest else None
-    if default and default is not chosen and not mismatch(question, default, catalog):
+    if default and default is not chosen and not misfit(question, default, catalog):
         yield default
     if is_pinned(question.torch):
         for build in ordered(question, catalog):
             twin = build.source == chosen.source and build.cuda == chosen.cuda
-            if twin and build not in (chosen, default) and not mismatch(question, build, catalog):
+            if twin and build not in (chosen, default) and not misfit(question, build, catalog):
                 yield build
 
 
@@ -162,12 +137,13 @@ def _cpu_on_pypi(chosen: Build, catalog: Catalog) -> Iterator[Finding]:
 
 def _own_arch(chosen: Candidate, catalog: Catalog) -> Iterator[Finding]:
     stack = chosen.judgement.stack
-    for device in chosen.judgement.by_device:
+    for device in chosen.judgement.supports:
         target = best_target(device, stack.nvcc or stack.cuda, stack.torch, catalog)
         if target and target != Target(False, device):
-            issues = list_is_accepted(stack._replace(arch_list=str(device)), catalog)
+            own = stack._replace(arch_list=str(device))
+            issues = list_is_accepted(own, catalog)
             if refusals := [issue for issue in issues if issue.outcome == "no"]:
-                why = " ".join(issue.message for issue in refusals)
+                why = " ".join(to_finding(issue, own, catalog).message for issue in refusals)
                 how = "PTX" if target.ptx else "Code"
                 message = f"Not {device} in the arch list: {why} {how} for {target.entry} runs on it."
                 names = tuple(gpu.name for gpu in stack.gpus if gpu.capability == device)
@@ -196,10 +172,9 @@ def _evidence(question: Question, chosen: Candidate, catalog: Catalog) -> Iterat
     read = accepted_entries(build.torch, catalog)
     if read and read.torch.release[:2] != build.torch.release[:2]:
         doubts.append(f"that it behaves as torch {read.torch} does")
-    for package in question.packages:
-        companion = catalog.companion(build, package.name)
-        if companion and companion.evidence == "inferred":
-            doubts.append(f"that {package.name} {companion.version} exists for it")
+    for component in chosen.judgement.stack.components.values():
+        if component.name != "torch" and (artifact := component.artifact) and artifact.evidence == "inferred":
+            doubts.append(f"that {label(artifact)} exists for it")
     severity: Severity = "note"
     if doubts:
         message = f"Inferred, not seen: {'; '.join(doubts)}."
@@ -212,7 +187,7 @@ def _evidence(question: Question, chosen: Candidate, catalog: Catalog) -> Iterat
 def _gap_in_facts(question: Question, catalog: Catalog) -> str | None:
     """With no candidate, whether that may be only because the facts end."""
     stack, releases = question.stack, list(catalog.releases)
-    if stack.cpu_only:
+    if question.cpu_only:
         return None
     if not any((build.os, build.machine) == (stack.os, stack.machine) for build in catalog.builds):
         return f"The facts do not cover {stack.os} on {stack.machine}."

@@ -11,10 +11,11 @@ from cudaplan.errors import InputError
 from cudaplan.model.answer import Finding, Request, Status
 from cudaplan.request.question import FIELDS, Question
 from cudaplan.resolution import Resolver
-from cudaplan.resolution.search import assess, mismatch, ordered
+from cudaplan.resolution.candidates import assess
+from cudaplan.resolution.choice import ordered
+from cudaplan.rules import BEST_FIRST
 
 GRID_FIELDS = tuple(name for name in FIELDS if name not in ("torch", "cuda", "prefer", "allow_limited"))
-_BEST_FIRST: tuple[Status, ...] = ("ok", "limited", "unknown", "impossible")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +48,7 @@ def make_grid(request: Request, resolver: Resolver) -> Grid:
         raise InputError("Name at least one GPU.", field="gpus", candidates=("RTX 3090", "A100", "sm_86"))
     # The rules judge capabilities, so a second product with the same one would only lengthen every finding.
     gpus = tuple({gpu.capability: gpu for gpu in reversed(question.stack.gpus)}.values())[::-1]
-    free = question._replace(stack=question.stack._replace(gpus=gpus, cpu_only=False), torch=None, cuda=None)
+    free = question._replace(stack=question.stack._replace(gpus=gpus), cpu_only=False, torch=None, cuda=None)
     builds: dict[tuple[Version, Version], list[Build]] = {}
     for build in ordered(free, resolver.catalog):
         builds.setdefault((build.torch, build.cuda), []).append(build)
@@ -67,19 +68,12 @@ def _best_cell(question: Question, builds: list[Build], catalog: Catalog) -> Cel
         cells.append(_cell(pinned, build, catalog))
         if cells[-1].status == "ok":
             break
-    return min(cells, key=lambda cell: _BEST_FIRST.index(cell.status))
+    return min(cells, key=lambda cell: BEST_FIRST.index(cell.status))
 
 
 def _cell(question: Question, build: Build, catalog: Catalog) -> Cell:
     _, judgement, status = assess(question, build, catalog)
     findings = [finding for finding in judgement.findings() if finding.severity != "note"]
-    if reason := mismatch(question, build, catalog):
-        status = "impossible"
-        findings.insert(
-            0, Finding(code="no_such_build", severity="error", affects=("eager",), message=reason)
-        )
-    elif status == "impossible" and all(judgement.support(d)["eager"] != "no" for d in judgement.by_device):
-        status = "unknown"
     return Cell(
         torch=str(build.torch),
         cuda=str(build.cuda),

@@ -9,11 +9,12 @@ from cudaplan.errors import InputError
 from cudaplan.lookup import Bounds, BuildFacts, BuildList, GpuFacts, GpuList
 from cudaplan.model.answer import Request
 from cudaplan.model.hardware import Gpu, Target
+from cudaplan.model.stack import Component
 from cudaplan.model.versions import matches
 from cudaplan.request.names import find_gpu
 from cudaplan.request.query import read_query
 from cudaplan.request.question import understand
-from cudaplan.resolution.search import mismatch
+from cudaplan.resolution.candidates import misfit
 from cudaplan.rules import may_start, reach
 
 BUILD_FILTERS = (
@@ -119,15 +120,14 @@ def list_builds(request: Request, catalog: Catalog) -> BuildList:
         )
         for release in catalog.releases.values()
         for build in sorted(release, key=lambda build: (build.cuda, build.source, build.os, build.machine))
-        if not stack.cpu_only
+        if not question.cpu_only
         and matches(question.torch, build.torch)
         and matches(question.cuda, build.cuda)
         and build.source in question.sources
         and ("os" not in given or build.os == stack.os)
         and (not by_machine or build.machine == stack.machine)
-        and not (stack.glibc and build.glibc and stack.glibc < build.glibc)
-        and may_start(stack, build, catalog)
+        and may_start(stack.adding(Component.of(catalog.artifact(build))), catalog)
         and all(reach(build.targets, gpu.capability, build.cuda, catalog) == "yes" for gpu in stack.gpus)
-        and not mismatch(question, build, catalog)
+        and not misfit(question, build, catalog)
     ]
     return BuildList(builds=tuple(builds), rules=catalog.version)

@@ -11,10 +11,10 @@ from cudaplan.catalog.records import Build, Companion, Source
 from cudaplan.model.answer import CondaPart, Plan
 from cudaplan.model.hardware import Target
 from cudaplan.model.stack import Stack
+from cudaplan.resolution.candidates import BuildRequest, software
 from cudaplan.resolution.commands import install_commands
 from cudaplan.resolution.mirrors import Mirrors
 from cudaplan.resolution.prerequisites import prerequisites
-from cudaplan.resolution.search import Order, software
 from cudaplan.rules.archlist import read_arch_list
 from cudaplan.rules.faults import faults_of
 
@@ -31,48 +31,59 @@ class _Parts:
         self.specs: list[str] = []
         self.channels: list[str] = []
 
-    def pin(self, name: str, version: Version, source: Source, row: Build | Companion) -> None:
+    def pin(
+        self,
+        name: str,
+        version: Version,
+        source: Source,
+        row: Build | Companion,
+        extras: tuple[str, ...] = (),
+    ) -> None:
+        named = f"{name}[{','.join(extras)}]" if extras else name
         if source.kind == "conda":
             channel = self.mirrors.channel(source.address)
             self.channels.append(channel)
             name = "pytorch" if name == "torch" else name
             self.specs.append(f"{channel}::{name}={version}={row.conda_build or '*'}")
+            if extras:
+                # conda has no extras: pip finds the package installed, and adds what they require.
+                self.requirements.append(f"{named}=={version}")
         elif not source.address:
             # `==1.4.0` would also accept 1.4.0+cpu.
-            self.requirements.append(f"{name}==={version}")
+            self.requirements.append(f"{named}==={version}")
         else:
             folder = "/".join(filter(None, (self.mirrors.address(source), self.build.folder)))
             if version.local:
                 # With --extra-index-url, uv would take other packages' stale copies from that index too.
-                self.requirements.append(f"{name}=={version}")
+                self.requirements.append(f"{named}=={version}")
                 self.find_links.append(f"{folder}/{name}/")
             else:
                 # PyPI has another build under this very version, so only the file's address is safe.
-                self.requirements.append(f"{name} @ {folder}/{row.filename or self._wheel(name, version)}")
+                self.requirements.append(f"{named} @ {folder}/{row.filename or self._wheel(name, version)}")
 
     def _wheel(self, name: str, version: Version) -> str:
         tags = self.stack.python.wheel_tags if self.stack.python else "py3-none"
         return f"{name}-{version}-{tags}-{self.build.platform_tag}.whl"
 
 
-def make_plan(order: Order, mirrors: Mirrors, catalog: Catalog) -> Plan:
-    build, stack = order.build, software(order, catalog).stack
-    parts = _packages(order, mirrors, catalog)
+def make_plan(request: BuildRequest, mirrors: Mirrors, catalog: Catalog) -> Plan:
+    build, stack = request.build, software(request, catalog).stack
+    parts = _packages(request, mirrors, catalog)
     env = _variables(stack, catalog)
     needed = tuple(prerequisites(stack, stack.nvcc is not None, catalog))
-    if order.installer == "conda":
+    if request.installer == "conda":
         parts.specs += [spec for prerequisite in needed for spec in prerequisite.conda]
         parts.channels += map(mirrors.channel, (*build.channels, "conda-forge"))
         needed = tuple(prerequisite for prerequisite in needed if not prerequisite.conda)
     plan = Plan(
-        id=_identify(order, env, catalog),
+        id=_identify(request, env, catalog),
         torch=str(build.torch),
         cuda=str(build.cuda),
-        nvrtc=str(stack.nvrtc),
+        nvrtc=str(stack.torch_build.nvrtc),
         python=str(stack.python) if stack.python else None,
         os=build.os,
         machine=build.machine,
-        installer=order.installer,
+        installer=request.installer,
         source=build.source,
         evidence=build.evidence,
         targets=tuple(map(str, build.targets)),
@@ -82,22 +93,24 @@ def make_plan(order: Order, mirrors: Mirrors, catalog: Catalog) -> Plan:
         index_url=mirrors.pypi,
         find_links=_once(parts.find_links),
         conda=CondaPart(channels=_once(parts.channels), specs=_once(parts.specs)),
-        extension_packages=tuple(package.text for package in order.extension_packages),
+        extension_packages=tuple(package.text for package in request.extension_packages),
         env=env,
         prerequisites=needed,
     )
     return replace(plan, commands=install_commands(plan))
 
 
-def _packages(order: Order, mirrors: Mirrors, catalog: Catalog) -> _Parts:
-    build, stack = order.build, software(order, catalog).stack
+def _packages(request: BuildRequest, mirrors: Mirrors, catalog: Catalog) -> _Parts:
+    build, stack = request.build, software(request, catalog).stack
     source = catalog.source[build.source]
     parts = _Parts(build, stack, mirrors, catalog)
     parts.pin("torch", Version(build.version), source, build)
     parts.specs += build.conda_specs
-    for package in order.packages:
-        if companion := catalog.companion(build, package.name):
-            parts.pin(package.name, companion.version, catalog.source[companion.host], companion)
+    for package in request.packages:
+        if stack.components[package.name].artifact and (companion := catalog.companion(build, package.name)):
+            parts.pin(
+                package.name, companion.version, catalog.source[companion.host], companion, package.extras
+            )
         elif package.plain and source.kind == "conda":
             parts.specs.append(package.name + str(package.specifier).replace("===", "=="))
         else:
@@ -109,9 +122,9 @@ def _packages(order: Order, mirrors: Mirrors, catalog: Catalog) -> _Parts:
     if "extensions" in stack.needs:
         further += [tool for tool in _BUILD_TOOLS if not any(pin.startswith(tool) for pin in pins)]
     # What the search added to make a need work, such as Triton on Windows.
-    asked = {package.name for package in (*order.packages, *order.extension_packages)}
+    asked = {"torch", *(package.name for package in (*request.packages, *request.extension_packages))}
     parts.requirements += [
-        f"{name}{allowed}" for name, allowed in stack.packages.items() if name not in asked
+        f"{name}{added.allowed}" for name, added in stack.components.items() if name not in asked
     ]
     return parts
 
@@ -126,13 +139,16 @@ def _variables(stack: Stack, catalog: Catalog) -> dict[str, str]:
     return env
 
 
-def _identify(order: Order, env: dict[str, str], catalog: Catalog) -> str:
+def _identify(request: BuildRequest, env: dict[str, str], catalog: Catalog) -> str:
     """A hash of what is installed and set, whichever mirror it comes from."""
-    build, stack = order.build, software(order, catalog).stack
-    parts = _packages(order, Mirrors(), catalog)
+    build, stack = request.build, software(request, catalog).stack
+    parts = _packages(request, Mirrors(), catalog)
     nvcc = (stack.nvcc or build.cuda) if "extensions" in stack.needs else None
-    words = [build.source, build.os, build.machine, build.cuda, stack.python, nvcc, order.installer]
-    words += [*sorted({*parts.requirements, *parts.specs}), *sorted(p.text for p in order.extension_packages)]
+    words = [build.source, build.os, build.machine, build.cuda, stack.python, nvcc, request.installer]
+    words += [
+        *sorted({*parts.requirements, *parts.specs}),
+        *sorted(p.text for p in request.extension_packages),
+    ]
     return hashlib.sha256("\n".join(map(str, [*words, *env.items()])).encode()).hexdigest()[:16]
 
 

@@ -8,7 +8,7 @@ from cudaplan.catalog import Catalog
 from cudaplan.model.answer import Prerequisite
 from cudaplan.model.stack import Stack
 from cudaplan.model.versions import matches
-from cudaplan.rules.driver import first_branch
+from cudaplan.rules.driver import driver_ranges, no_common_driver
 from cudaplan.rules.faults import faults_of
 from cudaplan.rules.toolchain import gcc_range, msvc_ceiling
 
@@ -45,12 +45,13 @@ def prerequisites(stack: Stack, given_nvcc: bool, catalog: Catalog) -> Iterator[
 
 def _driver(stack: Stack, catalog: Catalog) -> Iterator[Prerequisite]:
     """One range for all the GPUs where there is one; otherwise each GPU's host has its own."""
-    floors = [first for gpu in stack.gpus if (first := first_branch(stack, gpu.capability, catalog))]
-    lasts = [last for gpu in stack.gpus if (last := catalog.architecture[gpu.capability].last_driver)]
+    ranges = driver_ranges(stack, catalog)
+    floors = [one.first for one in ranges if one.first]
+    last = min((one.last for one in ranges if one.last), default=None)
     if not floors:
         return
-    after = next((branch for branch in catalog.branches if lasts and branch > min(lasts)), None)
-    if after and after <= max(floors):
+    after = next((branch for branch in catalog.branches if last and branch > last), None)
+    if no_common_driver(ranges):
         how = "No one driver serves all these GPUs: give each host one between its GPU's own bounds."
         yield Prerequisite(name="driver", specifier=f">={min(floors)}", how=how)
     else:
@@ -59,7 +60,7 @@ def _driver(stack: Stack, catalog: Catalog) -> Iterator[Prerequisite]:
 
 
 def _glibc(stack: Stack, catalog: Catalog) -> Iterator[Prerequisite]:
-    bounds = [f">={stack.min_glibc}"] if stack.min_glibc else []
+    bounds = [f">={stack.torch_build.glibc}"] if stack.torch_build.glibc else []
     for fault in faults_of(stack, catalog):
         if fault.glibc and fault.affects in stack.needs:
             bounds += [f"<{bound.version}" for bound in fault.glibc if bound.operator == ">="]

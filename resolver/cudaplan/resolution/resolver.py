@@ -7,10 +7,11 @@ from cudaplan.catalog import Catalog
 from cudaplan.errors import InputError
 from cudaplan.model.answer import Alternative, Answer, Plan, Request
 from cudaplan.request.question import Question, understand
+from cudaplan.resolution.candidates import Candidate
+from cudaplan.resolution.choice import best
 from cudaplan.resolution.explanation import about_failure, about_plan
 from cudaplan.resolution.mirrors import Mirrors
 from cudaplan.resolution.plan import make_plan
-from cudaplan.resolution.search import Candidate, best
 
 
 class Resolver:
@@ -28,8 +29,8 @@ class Resolver:
         self._plans = lru_cache(maxsize=4096)(partial(make_plan, mirrors=self.mirrors, catalog=catalog))
 
     def plan(self, candidate: Candidate) -> Plan:
-        """Equal orders may get the very same plan, so its `env` is not to be changed."""
-        return (self._plans if candidate.order.is_small else self._plans.__wrapped__)(candidate.order)
+        """Equal requests may get the very same plan, so its `env` is not to be changed."""
+        return (self._plans if candidate.request.is_small else self._plans.__wrapped__)(candidate.request)
 
     def understand(self, request: Request) -> Question:
         return understand(request, self.catalog, self.sources)
@@ -49,7 +50,7 @@ class Resolver:
         return Answer(
             status=status,
             request=question.understood,
-            gpus=judgement.gpus(catalog),
+            gpus=judgement.gpus(),
             plan=self.plan(chosen) if chosen else None,
             findings=tuple(findings),
             alternatives=() if status == "ok" else self._alternatives(question),

@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Fault
+from cudaplan.model import details
 from cudaplan.model.hardware import Capability
 from cudaplan.model.issue import Issue
 from cudaplan.model.stack import Stack
@@ -25,9 +26,9 @@ def faults_of(stack: Stack, catalog: Catalog) -> Iterator[Fault]:
     for fault in _of_release(stack.torch, catalog) if stack.torch else ():
         if (
             (not fault.cuda or (stack.cuda and matches(fault.cuda, stack.cuda)))
-            and (not fault.sources or stack.source in fault.sources)
+            and (not fault.sources or stack.torch_build.source in fault.sources)
             and (not fault.os or fault.os == (stack.os or "linux"))
-            and (not fault.with_package or fault.with_package in stack.packages)
+            and (not fault.with_package or fault.with_package in stack.components)
         ):
             yield fault
 
@@ -37,15 +38,14 @@ def known_faults(stack: Stack, device: Capability | None, catalog: Catalog) -> I
     for fault in faults_of(stack, catalog):
         if fault.capability != device:
             continue
-        issue = Issue(
-            "known_fault", "no", (fault.affects,), fault.problem, fault.fix or None, fault.reference
-        )
+        found = details.KnownFault(fault.id, fault.problem, fault.fix, fault.pin)
+        issue = Issue("known_fault", "no", (fault.affects,), found, "torch", device, fault.reference)
         if fault.pin:
             name, allowed = _split(fault.pin)
-            if name in stack.packages and not overlap(stack.packages[name], allowed):
-                yield issue._replace(fix=f"Use {fault.pin}, or a newer torch.")
+            if name in stack.components and not overlap(stack.components[name].allowed, allowed):
+                yield issue._replace(component=name)
             elif fault.affects in stack.needs:
-                yield issue._replace(outcome="yes", fix=f"Keep {fault.pin}.")
+                yield issue._replace(outcome="yes")
         elif fault.partial or (fault.glibc and not stack.glibc):
             yield issue._replace(outcome="yes", risky=True)
         elif not stack.glibc or matches(fault.glibc, stack.glibc):

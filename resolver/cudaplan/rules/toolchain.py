@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Literal
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudaplan.catalog import Catalog
+from cudaplan.model import details
 from cudaplan.model.issue import Issue
 from cudaplan.model.stack import Stack
 from cudaplan.model.versions import matches
-from cudaplan.rules.binary import reach
 from cudaplan.rules.extensions import AFFECTS
 
 
@@ -39,42 +40,34 @@ def msvc_ceiling(nvcc: Version, catalog: Catalog) -> Version | None:
     return Version("{}.{}".format(*divmod(toolkit.max_msvc, 100))) if toolkit and toolkit.max_msvc else None
 
 
+def must_agree(one: Version, other: Version) -> Literal["majors", "minors"] | None:
+    """What keeps code of two CUDA releases from sharing a runtime. Before CUDA 11, each minor had its own."""
+    if one.major != other.major:
+        return "majors"
+    return "minors" if one.major < 11 and one != other else None
+
+
 def nvcc_suits(stack: Stack, catalog: Catalog) -> Iterator[Issue]:
-    if not stack.nvcc or stack.nvcc == stack.cuda:
+    nvcc, cuda = stack.nvcc, stack.cuda
+    if not nvcc or nvcc == cuda:
         return
-    if stack.nvcc not in catalog.toolkit:
-        yield Issue("not_known", "unknown", AFFECTS, f"The facts do not cover nvcc {stack.nvcc}.")
-    if not stack.cuda:
-        return
-    message = f"nvcc is {stack.nvcc}, and torch was built with CUDA {stack.cuda}"
-    if stack.nvcc.major != stack.cuda.major:
-        fix = f"Build with a CUDA {stack.cuda} toolkit."
-        if _torch_exists_for(stack.nvcc.major, stack, catalog):
-            fix = f"{fix[:-1]}, or install a torch built with CUDA {stack.nvcc.major}."
-        yield Issue("cuda_mismatch", "no", AFFECTS, f"{message}: their majors must agree.", fix)
-    else:
+    if nvcc not in catalog.toolkit:
+        yield Issue("not_known", "unknown", AFFECTS, details.UnknownNvcc(nvcc))
+    if cuda:
+        clash = must_agree(nvcc, cuda)
         yield Issue(
-            "cuda_mismatch", "yes", AFFECTS, f"{message}: another minor is accepted, at most with a warning."
+            "cuda_mismatch", "no" if clash else "yes", AFFECTS, details.NvccDiffers(nvcc, cuda, clash)
         )
 
 
-def _torch_exists_for(major: int, stack: Stack, catalog: Catalog) -> bool:
-    """Whether some build of this CUDA has machine code for the GPUs, and keeps torch's major release."""
-    return any(
-        build.cuda.major == major
-        and (not stack.torch or build.torch.major >= stack.torch.major)
-        and all(reach(build.targets, gpu.capability, build.cuda, catalog) == "yes" for gpu in stack.gpus)
-        for build in catalog.builds
-    )
-
-
-def extension_suits(stack: Stack) -> Iterator[Issue]:
-    built = stack.extension_cuda
-    if built and stack.cuda and built.major != stack.cuda.major:
-        message = f"An extension was built with CUDA {built}, and torch with CUDA {stack.cuda}."
-        fix = f"Install the extension's build for CUDA {stack.cuda}, or rebuild it with that toolkit."
-        # Two runtimes can live in one process, so it works where the other one is found too.
-        yield Issue("cuda_mismatch", "unknown", AFFECTS, message, fix)
+def extensions_suit(stack: Stack) -> Iterator[Issue]:
+    cuda = stack.cuda
+    for component in stack.components.values():
+        built = component.artifact
+        if cuda and built and built.kind == "built" and built.cuda and built.cuda.major != cuda.major:
+            # Two runtimes can live in one process, so it works where the other one is found too.
+            differs = details.ExtensionCudaDiffers(built.cuda, cuda)
+            yield Issue("cuda_mismatch", "unknown", AFFECTS, differs, component.name)
 
 
 def compiler_suits(stack: Stack, catalog: Catalog) -> Iterator[Issue]:
@@ -82,14 +75,12 @@ def compiler_suits(stack: Stack, catalog: Catalog) -> Iterator[Issue]:
     if not nvcc or not stack.compiler:
         return
     kind, version = stack.compiler
-    source = toolkit.reference if (toolkit := catalog.toolkit.get(nvcc)) else None
+    found: details.Details | None = None
     if kind == "gcc":
-        allowed = gcc_range(nvcc, stack.torch, catalog)
-        if not matches(allowed, version):
-            message = f"CUDA {nvcc} extensions need gcc {allowed}; this is {version}."
-            fix = f"Install gcc and g++ {allowed}, and name them in CC and CXX."
-            yield Issue("host_compiler_unsupported", "no", AFFECTS, message, fix, source)
+        if not matches(allowed := gcc_range(nvcc, stack.torch, catalog), version):
+            found = details.GccUnsupported(nvcc, version, allowed)
     elif (ceiling := msvc_ceiling(nvcc, catalog)) and version.release[:2] > ceiling.release:
-        message = f"nvcc {nvcc} accepts MSVC up to {ceiling}; this is {version}."
-        fix = f"Install the MSVC {ceiling} build tools beside it, or use a newer CUDA."
-        yield Issue("host_compiler_unsupported", "no", AFFECTS, message, fix, source)
+        found = details.MsvcUnsupported(nvcc, version, ceiling)
+    if found:
+        source = toolkit.reference if (toolkit := catalog.toolkit.get(nvcc)) else None
+        yield Issue("host_compiler_unsupported", "no", AFFECTS, found, source=source)

@@ -7,10 +7,12 @@ from packaging.version import Version
 
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Triton
+from cudaplan.model import details
 from cudaplan.model.answer import Way
 from cudaplan.model.hardware import Capability
 from cudaplan.model.issue import Issue
 from cudaplan.model.stack import Stack
+from cudaplan.model.versions import Python
 
 AFFECTS: tuple[Way, ...] = ("compile",)
 
@@ -20,36 +22,36 @@ def triton_of(torch: Version | None, catalog: Catalog) -> Triton | None:
     return catalog.behaviour(catalog.triton, torch) if torch else None
 
 
+def compiles_on(torch: Version, python: Python, catalog: Catalog) -> bool:
+    """False where this release's torch.compile refuses the Python."""
+    row = triton_of(torch, catalog)
+    return not row or python[:2] <= row.newest_python[:2]
+
+
 def compiles_here(stack: Stack, catalog: Catalog) -> Iterator[Issue]:
     if not stack.torch:
         return
     row = triton_of(stack.torch, catalog)
+    source = row.reference if row else None
+
+    def unavailable(found: details.Details) -> Issue:
+        return Issue("compile_unavailable", "no", AFFECTS, found, "torch", source=source)
+
+    def unknown(on_arm: bool) -> Issue:
+        return Issue("not_known", "unknown", AFFECTS, details.UnknownTriton(on_arm), source=source)
+
     if row is None:
         first = min(row.torch for row in catalog.triton)
-        if stack.torch < first:
-            message = f"torch {stack.torch} has no torch.compile."
-            yield Issue("compile_unavailable", "no", AFFECTS, message, f"Use torch {first} or later.")
-        else:
-            yield Issue(
-                "not_known", "unknown", AFFECTS, f"The facts do not cover torch {stack.torch}'s Triton."
-            )
+        yield unavailable(details.NoTorchCompile(first)) if stack.torch < first else unknown(on_arm=False)
         return
-    if stack.python and stack.python[:2] > row.newest_python[:2]:
-        message = f"torch.compile in torch {stack.torch} does not run on Python {stack.python}."
-        fix = f"Use Python {row.newest_python}; a plan that needs `compile` chooses it."
-        yield Issue("compile_unavailable", "no", AFFECTS, message, fix, row.reference)
+    if stack.python and not compiles_on(stack.torch, stack.python, catalog):
+        yield unavailable(details.CompileRefusesPython(stack.python, row.newest_python))
     if stack.os == "windows" and not row.windows_package:
-        message = f"torch {stack.torch} refuses torch.compile on Windows."
-        yield Issue(
-            "compile_unavailable", "no", AFFECTS, message, "Use a newer torch, or WSL.", row.reference
-        )
-    elif stack.os == "windows" and row.windows_package not in stack.packages:
-        message = "On Windows, torch comes without the Triton that torch.compile needs."
-        fix = f"Install {row.windows_package}=={row.triton}.*; a plan that needs `compile` includes it."
-        yield Issue("compile_unavailable", "no", AFFECTS, message, fix, row.reference)
+        yield unavailable(details.CompileRefusesWindows())
+    elif stack.os == "windows" and row.windows_package not in stack.components:
+        yield unavailable(details.TritonMissing(row.windows_package, row.triton))
     elif stack.machine == "aarch64" and not row.aarch64:
-        message = f"The facts do not say whether torch {stack.torch} for Arm comes with Triton."
-        yield Issue("not_known", "unknown", AFFECTS, message, "Use a newer torch.", row.reference)
+        yield unknown(on_arm=True)
 
 
 def triton_supports(stack: Stack, device: Capability, catalog: Catalog) -> Iterator[Issue]:
@@ -58,10 +60,5 @@ def triton_supports(stack: Stack, device: Capability, catalog: Catalog) -> Itera
         # Whichever torch this is, no Triton goes below the lowest floor.
         row = min(catalog.triton, key=lambda row: row.floor)
     if row and device < row.floor:
-        triton = f"Triton {row.triton}" if stack.torch else "Triton"
-        message = f"{triton}, which torch.compile uses, supports {row.floor.sm} and newer, not {device.sm}."
-        older = [other.torch for other in catalog.triton if other.floor <= device]
-        fix = "Run without torch.compile on this GPU" + (
-            f", or give it torch {max(older)} or older." if older else "."
-        )
-        yield Issue("triton_unsupported_gpu", "no", AFFECTS, message, fix, row.reference)
+        below = details.GpuBeforeTriton(row.triton if stack.torch else None, row.floor)
+        yield Issue("triton_unsupported_gpu", "no", AFFECTS, below, "triton", device, row.reference)

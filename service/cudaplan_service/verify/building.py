@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from cudaplan.binaries import BinaryError, read_library
 from cudaplan.errors import OutsideError
-from cudaplan.model.stack import Extension
+from cudaplan.model.artifact import Artifact
 from cudaplan.model.versions import matches
 from cudaplan.rules import best_arch_list
 from cudaplan.rules.archlist import read_arch_list
@@ -52,7 +52,7 @@ def build(context: Context) -> str:
     except BinaryError as error:
         raise OutsideError(f"The extension was built, but cannot be read: {error}") from None
     context.record(extension_targets=tuple(map(str, targets)))
-    context.binaries.append(Extension(_REFERENCE, targets))
+    context.binaries.append(Artifact(_REFERENCE, kind="built", targets=targets))
     planned = read_arch_list(arch_list, context.stack().torch, context.catalog).targets
     if planned and set(planned) != set(targets):
         context.surprises.append(

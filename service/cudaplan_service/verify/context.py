@@ -8,8 +8,9 @@ from packaging.version import Version
 
 from cudaplan.catalog import Catalog
 from cudaplan.model.answer import Finding, Plan
+from cudaplan.model.artifact import Artifact
 from cudaplan.model.hardware import Capability, Target
-from cudaplan.model.stack import Compiler, Extension, Stack
+from cudaplan.model.stack import Compiler, Component, Stack
 from cudaplan.model.versions import Driver, Python, parse_cuda
 from cudaplan.request.question import Question
 from cudaplan.rules.jit import jit_target
@@ -40,7 +41,7 @@ class Context:
     torch_folder: Path | None = None
     loaded: tuple[str, ...] = ()
     extension: Path | None = None
-    binaries: list[Extension] = field(default_factory=list)
+    binaries: list[Artifact] = field(default_factory=list)
     driver: Driver | None = None
     """Known only from `run` on: the stages before it hold for any driver."""
     devices: list[Device] = field(default_factory=list)
@@ -112,19 +113,19 @@ class Context:
             os="windows" if self.host.os == "windows" else "linux",
             glibc=self.glibc,
             driver=self.driver,
-            extensions=tuple(self.binaries),
-        )
+        ).adding(*map(Component.of, self.binaries))
         if not (seen := self.installed):
             return stack
-        return stack._replace(
-            torch=release_of(seen.torch),
+        return stack.with_torch(
+            version=release_of(seen.torch),
             cuda=parse_cuda(seen.cuda) if seen.cuda else None,
             cpu_only=not seen.cuda,
-            python=_python(seen.python),
             source=self.plan.source if self.plan else None,
             targets=tuple(map(Target.parse, seen.targets)) or None,
             reference="the installed binary",
             nvrtc=Version(seen.nvrtc) if seen.nvrtc else None,
+        )._replace(
+            python=_python(seen.python),
             nvcc=Version(seen.nvcc) if seen.nvcc else None,
             compiler=Compiler("gcc", Version(seen.gcc)) if seen.gcc else None,
             arch_list=seen.arch_list,
@@ -132,8 +133,8 @@ class Context:
 
     def jit_target(self, device: Capability) -> Target:
         stack = self.stack()
-        assert stack.torch and stack.nvrtc
-        return jit_target(stack.torch, stack.nvrtc, device, self.catalog)
+        assert stack.torch and stack.torch_build.nvrtc
+        return jit_target(stack.torch, stack.torch_build.nvrtc, device, self.catalog)
 
 
 def release_of(torch: str) -> Version:

@@ -10,8 +10,8 @@ from cudaplan.binaries import BinaryError, Contents, Library, read_library, read
 from cudaplan.binaries.archives import is_library
 from cudaplan.binaries.library import is_torch_library
 from cudaplan.errors import OutsideError
+from cudaplan.model.artifact import Artifact
 from cudaplan.model.hardware import Target
-from cudaplan.model.stack import Extension
 from cudaplan.request.packages import Package
 from cudaplan.rules import reach
 from cudaplan.rules.binary import spell
@@ -69,7 +69,7 @@ def inspect_packages(context: Context, packages: Iterable[Package]) -> None:
             context.workspace.runner.log.write(f"{library.path}: {spell(library.targets)}")
         if libraries:
             targets = tuple(sorted({target for library in libraries for target in library.targets}))
-            context.binaries.append(Extension(package.name, targets))
+            context.binaries.append(Artifact(package.name, kind="built", targets=targets))
             require_code(context, package.name, targets)
         elif package in context.question.extension_packages:
             context.workspace.note(

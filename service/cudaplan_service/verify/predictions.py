@@ -19,9 +19,9 @@ def predict(name: StageName, context: Context) -> Prediction:
     """From versions and the facts alone: never from what this stage itself found."""
     if name in ("solve", "install"):
         return "passed" if context.plan else None
-    stack = context.stack()._replace(extensions=())
+    stack = context.stack().without(*(built.name for built in context.binaries))
     if name == "inspect":
-        if stack.cpu_only:
+        if stack.torch_build.cpu_only:
             return "failed"
         targets = _catalogued_targets(context, stack)
         return (
@@ -33,7 +33,7 @@ def predict(name: StageName, context: Context) -> Prediction:
     if name == "jit":
         ways, stack = (
             ["jit"],
-            stack._replace(nvrtc=Version(context.plan.nvrtc) if context.plan else stack.nvrtc),
+            stack.with_torch(nvrtc=Version(context.plan.nvrtc) if context.plan else stack.torch_build.nvrtc),
         )
     elif name == "build":
         ways = ["extensions"]

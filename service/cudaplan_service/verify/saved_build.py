@@ -9,8 +9,8 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from cudaplan.errors import InputError, OutsideError, shown
+from cudaplan.model.artifact import Artifact
 from cudaplan.model.hardware import Target
-from cudaplan.model.stack import Extension
 from cudaplan_service.solve.result import Lock
 from cudaplan_service.verify.context import Context
 from cudaplan_service.verify.environment import Environment
@@ -92,4 +92,4 @@ def restore(context: Context, record: Record) -> None:
     context.surprises, context.workspace.notes = list(report.surprises), list(report.notes)
     if report.installed and report.installed.extension_targets:
         targets = tuple(map(Target.parse, report.installed.extension_targets))
-        context.binaries.append(Extension("The reference extension", targets))
+        context.binaries.append(Artifact("The reference extension", kind="built", targets=targets))

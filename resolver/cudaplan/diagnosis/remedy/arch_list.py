@@ -134,8 +134,8 @@ def _other_nvcc(case: Case) -> str | None:
 def _working_lists(case: Case) -> Iterator[str]:
     """The user's own list where mending it is enough, else the best for these GPUs."""
     catalog, refused = case.catalog, _refused_by_line(case)
-    stack = case.stack._replace(
-        built_on=(), extensions=(), gpu_at_build=None, needs=frozenset(["extensions"])
+    stack = case.stack.without(*(built.name for built in case.stack.extensions))._replace(
+        built_on=(), gpu_at_build=None, needs=frozenset(["extensions"])
     )
     own = case.setup.clues.value("lost") or stack.arch_list or _refused(case)
     mended = [e + "+PTX" * (f"{e}+ptx" in own.lower()) for e in _entries(own) if e not in refused]

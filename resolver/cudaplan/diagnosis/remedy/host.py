@@ -6,6 +6,7 @@ from cudaplan.diagnosis.remedy import install
 from cudaplan.diagnosis.remedy.case import SHELLS, Case, joined, setting
 from cudaplan.diagnosis.result import Remedy
 from cudaplan.model.answer import Finding
+from cudaplan.model.stack import Component
 from cudaplan.rules import may_start
 from cudaplan.rules.driver import ptx_branch
 from cudaplan.rules.toolchain import gcc_range, msvc_ceiling
@@ -67,7 +68,12 @@ def driver(case: Case) -> Remedy:
     """With no GPU known there is no plan, but the driver alone narrows the choice."""
     stack, catalog = case.stack, case.catalog
     builds = catalog.releases.get(stack.torch, ()) if stack.torch and stack.driver else ()
-    cudas = {b.cuda for b in builds if b.os == (stack.os or "linux") and may_start(stack, b, catalog)}
+    cudas = {
+        b.cuda
+        for b in builds
+        if b.os == (stack.os or "linux")
+        and may_start(stack.adding(Component.of(catalog.artifact(b))), catalog)
+    }
     older = " or ".join(map(str, sorted(cudas - {stack.cuda})))
     return case.advice(
         case.finding.fix, older and f"This driver runs torch {stack.torch} built for CUDA {older}."

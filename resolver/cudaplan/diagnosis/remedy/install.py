@@ -19,7 +19,10 @@ def changes_torch(case: Case) -> bool:
     plan, stack = case.plan, case.stack
     if plan is None:
         return False
-    is_same = (plan.torch, plan.cuda) == (str(stack.torch), str(stack.cuda)) and not stack.cpu_only
+    is_same = (plan.torch, plan.cuda) == (
+        str(stack.torch),
+        str(stack.cuda),
+    ) and not stack.torch_build.cpu_only
     return not is_same or case.finding.code in _OF_THE_BUILD
 
 
@@ -60,7 +63,7 @@ def _when_typed(case: Case, plan: Plan) -> Iterator[str]:
         yield r"This program has a Python of its own: write `python_embeded\python.exe -m pip` for `pip`."
     if is_wheel and case.setup.torch.conda:
         yield "Remove conda's pytorch first, or use a new environment."
-    if Version(plan.torch) != stack.torch and not case.catalog.companion_packages & stack.packages.keys():
+    if Version(plan.torch) != stack.torch and not case.catalog.companion_packages & stack.components.keys():
         yield "torchvision and torchaudio, if you have them, must change with it."
     if not stack.os and plan.source == "pypi" and plan.machine == "x86_64":
         yield "The line is for Linux: on Windows it gives a CPU-only build, so there add `--os windows` and ask again."

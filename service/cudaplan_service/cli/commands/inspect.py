@@ -58,9 +58,8 @@ def command(
     catalog = load_settings().catalog()
     stack = Stack(
         gpus=tuple(dict.fromkeys(find_gpu(name, catalog) for name in gpus)),
-        torch=_version("torch", torch, lambda text: Version(Version(text).public)),
         nvcc=_version("nvcc", nvcc, parse_cuda),
-    )
+    ).with_torch(version=_version("torch", torch, lambda text: Version(Version(text).public)))
     if stack.nvcc and stack.nvcc not in catalog.toolkit:
         raise InputError(f"The facts do not cover nvcc {stack.nvcc}.", field="nvcc")
     result = inspect(paths, stack, catalog, limit * GIGABYTE)

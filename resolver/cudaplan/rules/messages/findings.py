@@ -1,0 +1,35 @@
+"""From an issue to the finding that users see."""
+
+from cudaplan.catalog import Catalog
+from cudaplan.model import details
+from cudaplan.model.answer import Finding
+from cudaplan.model.issue import Issue
+from cudaplan.model.stack import Stack
+from cudaplan.rules.messages import building, code, compiling, host, packages
+from cudaplan.rules.messages.names import Words
+
+
+def to_finding(issue: Issue, stack: Stack, catalog: Catalog, gpus: tuple[str, ...] = ()) -> Finding:
+    message, fix = words(issue, stack, catalog)
+    return Finding(
+        code=issue.code,
+        severity=issue.severity(stack.needs),
+        affects=issue.affects,
+        gpus=gpus,
+        message=message,
+        fix=fix,
+        source=issue.source,
+    )
+
+
+def words(issue: Issue, stack: Stack, catalog: Catalog) -> Words:
+    match issue.details:
+        case details.AboutHost():
+            return host.words(issue, catalog)
+        case details.AboutCode():
+            return code.words(issue, stack, catalog)
+        case details.AboutBuilding():
+            return building.words(issue, stack, catalog)
+        case details.AboutCompiling():
+            return compiling.words(issue, stack, catalog)
+    return packages.words(issue)
