@@ -195,9 +195,10 @@ class Uv:
             "--no-header",
             "--generate-hashes",
         ]
-        command += options
-        command += [*self._interpreter(target.python), "--python-platform", _platform(target)]
-        finished = self.run(*command, *["--refresh"] * self.workspace.refresh, stdout=solution)
+        where = [*self._interpreter(target.python), "--python-platform", _platform(target)]
+        finished = self.run(
+            *command, *options, *where, *["--refresh"] * self.workspace.refresh, stdout=solution
+        )
         if finished.status == 0:
             try:
                 return pylock.Pylock.from_dict(tomllib.loads(solution.read_text(encoding="utf-8"))).packages
@@ -227,8 +228,8 @@ class Uv:
 
 
 def _read(package: pylock.Package) -> PipPackage:
-    named = package.wheels or [*filter(None, [package.sdist])]
-    files = named or [*filter(None, [package.archive])]
+    named = package.wheels or ([package.sdist] if package.sdist else [])
+    files = named or ([package.archive] if package.archive else [])
     place = package.vcs or package.archive
     url = place.url if place else None
     if vcs := package.vcs:
