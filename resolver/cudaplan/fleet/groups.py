@@ -18,6 +18,7 @@ from cudaplan.model.versions import Driver
 from cudaplan.request.question import Question
 from cudaplan.resolution import Resolver
 from cudaplan.resolution.candidates import assess
+from cudaplan.rules import judge_software
 
 
 def make_group(
@@ -41,18 +42,15 @@ def make_group(
     unknown = tuple(node.name for node in nodes if not node.equipment.driver)
     findings = [*_unknown_driver(unknown, on_driver.get(None, set()), answer)]
     findings += [finding for finding in answer.findings if finding.subject == "this"]
-    said = {finding.message for finding in findings}
     status = answer.status
     for driver in drivers:
         stack = pinned.stack._replace(gpus=_in_order(on_driver[driver]), driver=driver)
         candidate = assess(pinned._replace(stack=stack), build, resolver.catalog)
         status = candidate.status if status == "ok" else status
         # The arch list here is for only some of the GPUs, so just what the driver adds is kept.
-        findings += [
-            finding
-            for finding in candidate.judgement.findings()
-            if finding.message not in said and str(driver) in finding.message
-        ]
+        judgement = candidate.judgement
+        on_any_driver = judge_software(judgement.stack, resolver.catalog).issues
+        findings += judgement.findings(issue for issue in judgement.issues if issue not in on_any_driver)
     group = Group(
         name=name,
         status=status,
