@@ -54,16 +54,16 @@ class Launcher:
     def serve(self) -> None:
         gpus = ", ".join(f"{gpu.name} ({gpu.capability})" for gpu in self._offer.gpus) or "no GPU"
         log.info("Launcher %s for %s: %s", self.name, self._connection.server, gpus)
-        message = None
+        logged = None
         while not self._stop.is_set():
             try:
                 self.round()
-                message = None
+                logged = None
             except TokenRefusedError:
                 raise
             except (OutsideError, OSError) as error:
-                if str(error) != message:
-                    log.warning("%s Trying again.", message := str(error))
+                if str(error) != logged:
+                    log.warning("%s Trying again.", logged := str(error))
             self._stop.wait(_POLLS_A_ROUND * self._settings.jobs.poll_seconds)
 
     def round(self) -> None:

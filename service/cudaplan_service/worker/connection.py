@@ -54,7 +54,7 @@ class ServerConnection:
 
     def send_with_retries(self, path: str, message: BaseModel, reply: type[Reply], seconds: float) -> Reply:
         """Send until the server answers, `seconds` pass, or this process is told to stop."""
-        deadline, message = time.monotonic() + seconds, None
+        deadline, logged = time.monotonic() + seconds, None
         while True:
             try:
                 return self.send(path, message, reply)
@@ -63,7 +63,7 @@ class ServerConnection:
             except OutsideError as error:
                 if time.monotonic() > deadline:
                     raise
-                if str(error) != message:
-                    log.warning("%s Trying again.", message := str(error))
+                if str(error) != logged:
+                    log.warning("%s Trying again.", logged := str(error))
                 if self._stop.wait(self._pause):
                     raise

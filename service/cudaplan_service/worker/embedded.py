@@ -36,7 +36,7 @@ def _work(server: str, stop: threading.Event) -> None:
         stop.set()
 
     threading.Thread(target=stop_with_server, daemon=True).start()
-    settings, message = load_settings(), None
+    settings, logged = load_settings(), None
     while not stop.is_set():
         try:
             # The database may have been down when the server started.
@@ -46,8 +46,8 @@ def _work(server: str, stop: threading.Event) -> None:
             with closing(Worker(server, token, settings, stop)) as worker:
                 worker.serve()
         except (CudaplanError, OSError) as error:
-            if str(error) != message:
-                log.warning("The worker is waiting: %s", message := str(error))
+            if str(error) != logged:
+                log.warning("The worker is waiting: %s", logged := str(error))
             stop.wait(5)
 
 
