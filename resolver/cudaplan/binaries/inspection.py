@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cudaplan.binaries.archives import EXPANSION_LIMIT
+from cudaplan.binaries.artifacts import artifact_of, by_package, general_libraries, judge_code
 from cudaplan.binaries.library import Library
 from cudaplan.binaries.paths import Contents, read_path
 from cudaplan.binaries.version_file import read_version_file
@@ -20,7 +21,6 @@ from cudaplan.text import decode
 Runs = Literal["yes", "slow", "partial", "no"]
 Kind = Literal["torch", "extension", "library"]
 
-_ABOUT_CODE = ("torch_missing_arch", "extension_missing_arch", "ptx_fallback")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +62,7 @@ def inspect(paths: Sequence[str], stack: Stack, catalog: Catalog, limit: int = E
     for path, contents in read.items():
         # Vendor libraries hold separate kernels for each GPU, and torch runs without many of them.
         bystanders = os.path.isdir(path) or contents.torch is not None
+        judged = []
         for library in contents.libraries:
             kind = _kind(library, contents)
             # The parts of a split torch library share one list.
@@ -78,8 +79,12 @@ def inspect(paths: Sequence[str], stack: Stack, catalog: Catalog, limit: int = E
                 ),
                 runs=runs,
             )
-            if kind != "library" or not bystanders:
-                findings += _findings(library, kind, runs, stack, catalog)
+            if kind == "torch":
+                findings += _package_findings(path, [library], kind, stack, catalog)
+            elif kind == "extension" or not bystanders:
+                judged.append(library)
+        for folder, libraries in by_package(judged).items():
+            findings += _package_findings(folder, libraries, "extension", stack, catalog)
     devices = (gpu.capability for gpu in stack.gpus)
     return Inspection(
         files=tuple(files.values()),
@@ -130,30 +135,26 @@ def _runs(library: Library, gpu: Gpu, stack: Stack, catalog: Catalog) -> Runs:
     return "slow" if counts["slow"] > counts["yes"] else "yes"
 
 
-def _findings(
-    library: Library, kind: Kind, runs: dict[str, Runs], stack: Stack, catalog: Catalog
+def _package_findings(
+    folder: str, libraries: list[Library], kind: Kind, stack: Stack, catalog: Catalog
 ) -> Iterator[Finding]:
-    targets = library.targets or tuple(library.entries)
-    if kind == "torch":
-        judged = stack.with_torch(targets=targets, reference=library.path)
-    else:
-        built = Component.of(Artifact(library.path, kind="built", targets=targets))
-        judged = stack.adding(built)._replace(needs=ALWAYS_NEEDED | {"extensions"})
-    about = "eager" if kind == "torch" else "extensions"
-    found = [it for it in check(judged, catalog) if it.code in _ABOUT_CODE and about in it.affects]
-    yield from found
-    for gpu in stack.gpus:
-        if runs[gpu.name] == "partial" and not any(
-            it.severity == "error" and gpu.name in it.gpus for it in found
-        ):
-            lacking = _units_by_reach(library, gpu, stack, catalog)["no"]
-            yield Finding(
-                code="torch_missing_arch" if kind == "torch" else "extension_missing_arch",
-                severity="warning",
-                affects=("eager",) if kind == "torch" else ("extensions",),
-                gpus=(gpu.name,),
-                message=(
-                    f"{lacking} of the {sum(library.units.values())} compiled source files in {library.path} "
-                    f"have no code for {gpu.capability.sm}. That is harmless only if they serve other GPUs."
-                ),
-            )
+    general = general_libraries(libraries) or libraries
+    name = "torch" if kind == "torch" else folder if general[1:] else general[0].path
+    findings = judge_code(artifact_of(name, general), stack, catalog).findings()
+    yield from findings
+    failing = {gpu for finding in findings if finding.severity == "error" for gpu in finding.gpus}
+    for library in libraries:
+        for gpu in stack.gpus:
+            if gpu.name not in failing and _runs(library, gpu, stack, catalog) in ("partial", "no"):
+                uncovered = _units_by_reach(library, gpu, stack, catalog)["no"]
+                yield Finding(
+                    code="torch_missing_arch" if kind == "torch" else "extension_missing_arch",
+                    severity="warning",
+                    affects=("eager",) if kind == "torch" else ("extensions",),
+                    gpus=(gpu.name,),
+                    message=(
+                        f"{uncovered} of the {sum(library.units.values())} compiled source files in "
+                        f"{library.path} have no code for {gpu.capability.sm}. "
+                        "That is harmless only if they serve other GPUs."
+                    ),
+                )

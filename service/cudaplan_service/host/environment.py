@@ -14,6 +14,7 @@ from urllib.request import url2pathname
 
 from cudaplan.binaries import BinaryError, Contents, Library, read_library
 from cudaplan.binaries.archives import is_library
+from cudaplan.binaries.artifacts import artifact_of, by_package, general_libraries
 from cudaplan.binaries.library import is_torch_library
 from cudaplan.binaries.version_file import read_version_file
 from cudaplan.errors import InputError, shown
@@ -53,20 +54,11 @@ def find_environment(given: Path | None) -> Environment:
         parts = list(_read(filter(is_torch_library, map(str, own)), unreadable))
         facts.append(_torch_facts(torch, prefix, parts))
         for root in _roots(sites):
-            for library in _read(_libraries(root, skip=torch), unreadable):
-                name = _printable(os.path.relpath(library.path, root))
-                # Code for `a` targets alone is an optional fast path, which its package loads only on that GPU.
-                if library.is_extension and not all(target.suffix == "a" for target in library.targets):
-                    facts.append(
-                        {"extension": name, "extension_targets": " ".join(map(str, library.targets))}
-                    )
-                elif (
-                    library.is_extension
-                    and not library.units
-                    and "_C." in name
-                    and any(p.units for p in parts)
-                ):
-                    without_kernels.append(name)
+            read = general_libraries(_read(_libraries(root, skip=torch), unreadable))
+            for folder, libraries in by_package(one for one in read if one.is_extension).items():
+                name = _printable(os.path.relpath(folder if libraries[1:] else libraries[0].path, root))
+                if targets := artifact_of(name, libraries).targets:
+                    facts.append({"extension": name, "extension_targets": " ".join(map(str, targets))})
     return Environment(
         prefix=prefix,
         has_torch=bool(torch),
@@ -161,8 +153,8 @@ def _torch_facts(torch: Path, prefix: Path, parts: list[Library]) -> dict[str, s
     if stated.rocm:
         return facts | {"foreign": "rocm"}
     facts |= {"cuda": str(stated.cuda)} if stated.cuda else {"cpu": "yes"}
-    main = Contents(libraries=tuple(parts)).torch
-    return facts | ({"targets": " ".join(map(str, main.targets))} if main and main.targets else {})
+    targets = artifact_of("torch", parts).targets
+    return facts | ({"targets": " ".join(map(str, targets))} if targets else {})
 
 
 def _roots(sites: list[Path]) -> list[Path]:

@@ -52,13 +52,12 @@ def build(context: Context) -> str:
     except BinaryError as error:
         raise OutsideError(f"The extension was built, but cannot be read: {error}") from None
     context.record(extension_targets=tuple(map(str, targets)))
-    context.binaries.append(Artifact(_REFERENCE, kind="built", targets=targets))
     planned = read_arch_list(arch_list, context.stack().torch, context.catalog).targets
     if planned and set(planned) != set(targets):
         context.surprises.append(
             f"{arch_list} should give {spell(planned)}; the extension holds {spell(targets)}."
         )
-    summary = require_code(context, _REFERENCE, targets)
+    summary = require_code(context, Artifact(_REFERENCE, kind="built", targets=targets))
     if context.plan and context.plan.extension_packages:
         _build_packages(context)
     return f"{summary} (nvcc {nvcc}, arch list {arch_list})"

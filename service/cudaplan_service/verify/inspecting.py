@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from cudaplan.binaries import BinaryError, Contents, Library, read_library, read_path
 from cudaplan.binaries.archives import is_library
+from cudaplan.binaries.artifacts import artifact_of, general_libraries, judge_code
 from cudaplan.binaries.library import is_torch_library
 from cudaplan.errors import OutsideError
 from cudaplan.model.artifact import Artifact
@@ -30,7 +31,7 @@ def inspect(context: Context) -> str:
         context.surprises.append(
             f"The facts say that this build holds {planned}; it holds {spell(library.targets)}."
         )
-    summary = require_code(context, library.name, library.targets)
+    summary = require_code(context, artifact_of("torch", [library]))
     inspect_packages(
         context, context.question.packages + context.question.extension_packages * bool(context.options.env)
     )
@@ -52,25 +53,25 @@ def _torch_library(context: Context) -> Library:
     return found
 
 
-def require_code(context: Context, name: str, targets: tuple[Target, ...]) -> str:
-    cuda = context.stack().cuda
-    support = {device.sm: reach(targets, device, cuda, context.catalog) for device in context.capabilities}
-    if missing := [sm for sm, how in support.items() if how == "no"]:
-        raise StageFailedError(f"{name} has no code for {', '.join(missing)}; it holds {spell(targets)}.")
-    slow = [sm for sm, how in support.items() if how == "slow"]
-    return f"{name} holds {spell(targets)}" + f"; only its PTX reaches {', '.join(slow)}" * bool(slow)
+def require_code(context: Context, artifact: Artifact) -> str:
+    """Raise where the rules find no code for a GPU; else say what the artifact holds."""
+    if artifact.name != "torch":
+        context.binaries.append(artifact)
+    judgement = judge_code(artifact, context.stack(), context.catalog)
+    if errors := judgement.findings(issue for issue in judgement.issues if issue.outcome == "no"):
+        raise StageFailedError(" ".join(finding.message for finding in errors))
+    slow = ", ".join(issue.device.sm for issue in judgement.issues if issue.device)
+    holds = f"{artifact.name} holds {spell(artifact.targets or ())}"
+    return f"{holds}; only its PTX reaches {slow}" if slow else holds
 
 
 def inspect_packages(context: Context, packages: Iterable[Package]) -> None:
-    """A package may keep a library for each family of GPUs, so it fails only where none of them fits."""
     for package in packages:
-        libraries = list(_extensions(context, package.name))
+        libraries = general_libraries(_extensions(context, package.name))
         for library in libraries:
             context.workspace.runner.log.write(f"{library.path}: {spell(library.targets)}")
         if libraries:
-            targets = tuple(sorted({target for library in libraries for target in library.targets}))
-            context.binaries.append(Artifact(package.name, kind="built", targets=targets))
-            require_code(context, package.name, targets)
+            require_code(context, artifact_of(package.name, libraries))
         elif package in context.question.extension_packages:
             context.workspace.note(
                 f"No GPU code of {package.name} was found, so the verdict says nothing of it."
