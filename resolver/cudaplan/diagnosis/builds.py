@@ -260,11 +260,4 @@ def _absent(torch: Torch, source: str | None, catalog: Catalog) -> str | None:
             {build.cuda for build in catalog.releases[stated.torch] if build.os == (stated.os or "linux")}
         )
         return f"torch {stated.torch} has no wheel for CUDA {stated.cuda}, only for {', '.join(map(str, offered))}."
-    if (
-        stated.python
-        and torch.likely
-        and all(build.all_pythons and stated.python not in build.pythons for build in torch.likely)
-    ):
-        pythons = ", ".join(map(str, torch.likely[0].pythons))
-        return f"torch {torch.likely[0].version} is built for Python {pythons}, not {stated.python}."
     return None

@@ -13,11 +13,13 @@ from cudaplan.diagnosis.readers.extensions import called_from_torch, mentioned, 
 from cudaplan.diagnosis.tables import ErrorPattern
 from cudaplan.model.answer import Finding
 from cudaplan.model.artifact import Artifact
+from cudaplan.model.details import KnownFault
 from cudaplan.model.hardware import Target
 from cudaplan.model.stack import WAYS, Component, Stack
-from cudaplan.rules import check, reach
+from cudaplan.rules import check, judge, reach
 from cudaplan.rules.archlist import accepted_entries
 from cudaplan.rules.driver import supports_fully
+from cudaplan.rules.toolchain import must_agree
 
 DEPENDS = "It depends on the build: "
 THE_LINE = "the error line"
@@ -79,7 +81,7 @@ class Reasoning:
         errors = [f for f in self.findings if f.severity == "error" and ways.intersection(f.affects)]
         # A known fault has an error line of its own.
         errors = [f for f in errors if not unexplained or f.code != "known_fault"]
-        errors.sort(key=lambda finding: "eager" not in finding.affects)
+        errors.sort(key=lambda finding: ("eager" not in finding.affects, -len(finding.affects)))
         found = found or [Explanation(finding, self._is_stated(finding)) for finding in errors[:1]]
         if found or self.of_weight("exception"):
             return found
@@ -99,13 +101,13 @@ class Reasoning:
             return Explanation(finding, self._is_stated(finding) and not is_vague, symptom)
         clues = self.setup.clues
         if error.in_extension and (
-            error.otherwise or clues.best("blamed") or raised_in(symptom.place) is not None
+            error.otherwise or clues.best("blamed") or raised_in(symptom.place, self.catalog) is not None
         ):
             return self._from_line(symptom, error.in_extension)
         suspect = bool(
             error.in_extension
             and not called_from_torch(symptom.place)
-            and (clues.best("suspected") or mentioned(clues.documents))
+            and (clues.best("suspected") or mentioned(clues.documents, self.catalog))
         )
         # The error is a fact too: it rules out the builds that would not have raised it.
         builds = torch.likely if suspect else torch.possible
@@ -121,7 +123,7 @@ class Reasoning:
         if not error.otherwise:
             return None
         # A row for one GPU is there because the rules do not see its fault.
-        is_doubtful = not error.capability and self._facts_speak_against(error.otherwise)
+        is_doubtful = not error.fault and self._facts_speak_against(error.otherwise)
         if is_doubtful and not error.proves:
             return None
         found = self._from_line(symptom, error.otherwise)
@@ -137,7 +139,7 @@ class Reasoning:
             it.artifact for it in stack.components.values() if it.artifact and it.artifact.kind == "built"
         )
         if code == "cuda_mismatch" and stack.cuda and (cudas := [it.cuda for it in built if it.cuda]):
-            return all(cuda.major == stack.cuda.major for cuda in cudas)
+            return not any(must_agree(cuda, stack.cuda) for cuda in cudas)
         if code == "torch_missing_arch" and stack.torch_build.targets and self.setup.gpus.here:
             return all(
                 reach(stack.torch_build.targets, gpu.capability, stack.cuda, self.catalog) == "yes"
@@ -282,9 +284,16 @@ def _current(setup: Setup) -> list[Symptom]:
 
 
 def _applies(error: ErrorPattern, setup: Setup) -> bool:
-    cudas = [build.cuda for build in setup.torch.possible] or [*filter(None, [setup.stack.cuda])]
-    is_its_gpu = error.capability in (None, *(gpu.capability for gpu in setup.gpus.here))
-    return is_its_gpu and (not error.cuda or not cudas or any(cuda in error.cuda for cuda in cudas))
+    """A known fault's line counts only where the rules find that fault in a build that the text may mean."""
+    if not error.fault:
+        return True
+    catalog, stack = setup.torch.catalog, setup.stack
+    builds = setup.torch.possible or [b for b in catalog.builds if stack.cuda in (None, b.cuda)]
+    return any(
+        isinstance(issue.details, KnownFault) and issue.details.id == error.fault
+        for candidate in setup.torch.stacks(builds)
+        for issue in judge(candidate._replace(gpus=setup.gpus.here), catalog).issues
+    )
 
 
 def _troubles(finding: Finding) -> frozenset[tuple[str, str]]:

@@ -40,7 +40,7 @@ def diagnose(
         document = CleanDocument(original)
         clues.documents.append(document)
         read_patterns(document, clues)
-        read_arch_lists(document, clues)
+        read_arch_lists(document, clues, resolver.catalog)
     for document in clues.documents:
         if document.project:
             read_project(document, document.project, clues, question.stack.python)

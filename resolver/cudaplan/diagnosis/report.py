@@ -63,7 +63,7 @@ def write_up(setup: Setup, given: Request, resolver: Resolver) -> Diagnosis:
     # With the driver at fault and unknown, any plan could need a newer one still.
     is_blind = not stack.driver and cause.finding.code in ("driver_too_old", "ptx_too_new")
     # The rules do not see a fault that one GPU has with one CUDA, so their plan would keep it.
-    if not is_blind and not (cause.symptom and cause.symptom.error.cuda):
+    if not is_blind and not (cause.symptom and cause.symptom.error.fault):
         builds = setup.compiles or cause.finding.affects == ("extensions",)
         plan = replan(setup, stack, given, resolver, builds=builds)
     fix = smallest(Case(cause, setup, stack, plan, catalog), findings)

@@ -11,13 +11,11 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal, TypeVar
 
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudaplan.catalog import SHIPPED
 from cudaplan.catalog.tables import read_table
 from cudaplan.model.answer import Evidence, Way
-from cudaplan.model.hardware import Capability
 
 Record = TypeVar("Record")
 Rank = Literal["ignore", "prose", "file", "command", "listing", "tool", "error", "given"]
@@ -68,10 +66,8 @@ class ErrorPattern:
     readings: tuple[Literal["default", "bare"], ...] = ()
     """The guesses that a line which is no `fault` is telling enough for: that torch is the installer's default, and that a
     bare CUDA version is torch's (the toolkit's, where `way` is extensions)."""
-    capability: Capability | None = None
-    """The row holds only on such a GPU."""
-    cuda: SpecifierSet | None = None
-    """The row holds only where torch's CUDA may be in this range."""
+    fault: str = ""
+    """The id of the row of faults.csv that has this line as its symptom."""
     meaning: str
     fix: str = ""
 
@@ -86,22 +82,6 @@ class GpuRole:
 
     role: Literal["built", "works"]
     pattern: str
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class KnownExtension:
-    name: str
-    spellings: tuple[str, ...]
-    package: str = ""
-    """Its name on PyPI, where pip can build it from there."""
-    reads_arch_list: bool
-    """Whether its build is known to take its targets from TORCH_CUDA_ARCH_LIST."""
-    floor: Capability | None = None
-    """The oldest GPU that it has kernels for, where a rebuild cannot go lower."""
-    advice: str = ""
-    """What else a rebuild has to know."""
-    reference: str
-    evidence: Evidence
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -131,7 +111,6 @@ _FILES = {
     CluePattern: "clues",
     ErrorPattern: "errors",
     GpuRole: "gpu_roles",
-    KnownExtension: "extensions",
     PlainImage: "plain_images",
     VisualStudio: "visual_studio",
     Question: "questions",

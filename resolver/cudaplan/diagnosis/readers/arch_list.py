@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_right
 
+from cudaplan.catalog import Catalog
 from cudaplan.diagnosis.clues import Clues, Place
 from cudaplan.diagnosis.document import CleanDocument
 from cudaplan.diagnosis.readers.dockerfile import build_steps, steps
@@ -15,11 +16,11 @@ _UNSET = re.compile(
 _GENCODE = re.compile(r"-gencode[= ]arch=compute_\d+[af]?,code=\[?((?:sm|compute)_\d{2,3}[af]?)")
 
 
-def read_arch_lists(document: CleanDocument, clues: Clues) -> None:
+def read_arch_lists(document: CleanDocument, clues: Clues, catalog: Catalog) -> None:
     found = steps(document.plain)
     if not any(step.instruction == "RUN" for step in found) and document.kind != "Dockerfile":
         found = []
-    for build in build_steps(document.plain, document.text, found):
+    for build in build_steps(document.plain, document.text, found, catalog):
         facts = {"syntax": "Dockerfile"} | ({"builds": "blind"} if build.builds else {})
         facts |= {} if build.arch_list is None else {"arch_list": build.arch_list}
         facts |= {} if build.lost is None else {"lost": build.lost}

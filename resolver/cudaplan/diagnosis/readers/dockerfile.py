@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from cudaplan.catalog import Catalog
 from cudaplan.diagnosis.readers.settings import VARIABLE, setting_at
-from cudaplan.diagnosis.tables import KnownExtension, PlainImage, rows
+from cudaplan.diagnosis.tables import PlainImage, rows
 
 INSTRUCTIONS = frozenset(
     "ADD ARG CMD COPY ENTRYPOINT ENV EXPOSE FROM HEALTHCHECK LABEL MAINTAINER ONBUILD RUN SHELL STOPSIGNAL "  # noqa: SIM905
@@ -122,7 +123,7 @@ def unused_lines(text: str) -> set[int]:
     }
 
 
-def build_steps(plain: str, written: str, found: list[Step]) -> Iterator[BuildStep]:
+def build_steps(plain: str, written: str, found: list[Step], catalog: Catalog) -> Iterator[BuildStep]:
     value: str | None = None
     shown = (0, 0)
     lost: tuple[str, tuple[int, int]] | None = None
@@ -142,7 +143,7 @@ def build_steps(plain: str, written: str, found: list[Step]) -> Iterator[BuildSt
         elif step.instruction == "SHELL":
             login_shell = bool(re.search(r'"(?:--login|-\w*[li]\w*)"', arguments))
         elif step.instruction == "RUN":
-            compiles = _compiles(arguments.lower(), recent, expected=bool(lost or setting))
+            compiles = _compiles(arguments.lower(), recent, catalog, expected=bool(lost or setting))
             if setting and _only_sets(arguments):
                 is_kept = ">>" in arguments and login_shell
                 value, shown = (setting.value, (place, place)) if is_kept else (value, shown)
@@ -185,10 +186,10 @@ def _only_sets(arguments: str) -> bool:
     )
 
 
-def _compiles(arguments: str, before: str, expected: bool) -> bool:
+def _compiles(arguments: str, before: str, catalog: Catalog, expected: bool) -> bool:
     """`pip install .` alone says nothing: most projects hold no CUDA code."""
     if not _FROM_SOURCE.search(arguments.replace("\\\n", " ")):
         return False
     words = set(re.findall(r"[\w-]+", f"{before} {arguments}"))
-    named = any(row.reads_arch_list and not words.isdisjoint(row.spellings) for row in rows(KnownExtension))
+    named = any(row.reads_arch_list and not words.isdisjoint(row.spellings) for row in catalog.recipes)
     return expected or named or "force_cuda" in words

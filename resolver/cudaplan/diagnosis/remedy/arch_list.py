@@ -10,10 +10,13 @@ from cudaplan.diagnosis.readers.settings import VARIABLE
 from cudaplan.diagnosis.remedy import install
 from cudaplan.diagnosis.remedy.case import SHELLS, Case, joined, setting
 from cudaplan.diagnosis.result import Remedy
-from cudaplan.diagnosis.tables import KnownExtension
+from cudaplan.model.details import GpuBelowFloor
 from cudaplan.model.hardware import Capability, Target
-from cudaplan.rules import best_arch_list, check
+from cudaplan.model.recipe import Recipe
+from cudaplan.model.stack import Component
+from cudaplan.rules import best_arch_list, check, judge
 from cudaplan.rules.archlist import accepted_entries
+from cudaplan.rules.toolchain import must_agree
 
 CODES = (
     "arch_list_not_set",
@@ -29,8 +32,8 @@ def rebuild(case: Case) -> Remedy:
     code, extension = case.finding.code, _extension(case)
     if code == "nvcc_unsupported_arch" and (other := _other_nvcc(case)):
         return case.advice(other)
-    floor, here = extension.floor if extension else None, case.setup.gpus.here
-    if extension and floor and here and all(gpu.capability < floor for gpu in here):
+    here = case.setup.gpus.here
+    if extension and (floor := _floor_above_gpus(case, extension)):
         return case.advice(
             f"{extension.name} needs {floor.sm} or newer, so no rebuild serves this GPU. Run without it."
         )
@@ -64,7 +67,18 @@ def rebuild(case: Case) -> Remedy:
     return Remedy(summary=summary, syntax=syntax, lines=lines)
 
 
-def _change(case: Case, value: str, syntax: str, extension: KnownExtension | None) -> str:
+def _floor_above_gpus(case: Case, recipe: Recipe) -> Capability | None:
+    stack = case.stack.adding(Component(recipe.name, recipe=recipe))
+    below = {
+        issue.device: issue.details.floor
+        for issue in judge(stack, case.catalog).issues
+        if isinstance(issue.details, GpuBelowFloor) and issue.component == recipe.name
+    }
+    here = [gpu.capability for gpu in case.setup.gpus.here]
+    return below[here[0]] if here and all(device in below for device in here) else None
+
+
+def _change(case: Case, value: str, syntax: str, extension: Recipe | None) -> str:
     code = case.finding.code
     if code == "arch_list_not_set" and case.setup.clues.best("lost"):
         return f"Use ENV in place of `RUN export`: each RUN has a shell of its own, so {VARIABLE} is gone by the next."
@@ -84,17 +98,17 @@ def _cautions(case: Case) -> Iterator[str]:
     if case.finding.code == "extension_missing_arch" and case.cause.from_line and case.finding.fix:
         yield case.finding.fix
     nvcc, cuda = stack.nvcc, stack.cuda
-    # Before CUDA 11, each minor release had a runtime of its own.
-    is_other = nvcc and cuda and nvcc != cuda and (nvcc.major != cuda.major or cuda.major < 11)
-    if is_other and not {"nvcc", "cuda"} & case.setup.assumed.keys():
+    if nvcc and cuda and must_agree(nvcc, cuda) and not {"nvcc", "cuda"} & case.setup.assumed.keys():
         yield f"Use a toolkit of torch's CUDA {cuda}, not nvcc {nvcc}."
 
 
-def _extension(case: Case) -> KnownExtension | None:
+def _extension(case: Case) -> Recipe | None:
     symptom = case.cause.symptom
-    named = extensions.raised_in(symptom.place) if symptom else None
+    named = extensions.raised_in(symptom.place, case.catalog) if symptom else None
     named = named or next((extension.name for extension in case.stack.extensions), "")
-    return extensions.known(named) or extensions.mentioned(case.setup.clues.documents)
+    return extensions.known(named, case.catalog) or extensions.mentioned(
+        case.setup.clues.documents, case.catalog
+    )
 
 
 def _refused(case: Case) -> str:

@@ -1,0 +1,49 @@
+"""resolve and diagnose ask the same rules, so they agree on any stack that both are given in full."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import cudaplan
+from cudaplan.catalog import shipped
+
+CATALOG = shipped()
+WHEELS = [
+    build
+    for build in CATALOG.builds
+    if build.local.startswith("cu") and (build.os, build.machine) == ("linux", "x86_64")
+]
+VISIONS = sorted({row.version.public for row in CATALOG.companions if row.package == "torchvision"})
+
+
+def test_a_companion_of_another_torch_is_a_fault_to_both():
+    answer = cudaplan.resolve(gpus=["A100"], torch="2.4.1", packages=["torchvision==0.15.2"])
+    assert answer.status == "impossible"
+    for text in ("torch==2.4.1\ntorchvision==0.15.2\n", "$ pip list\ntorch   2.4.1\ntorchvision   0.15.2\n"):
+        result = cudaplan.diagnose(text, gpus=["A100"])
+        assert result.verdict == "fault"
+        assert "torchvision" in result.summary
+
+
+@settings(max_examples=60)
+@given(
+    build=st.sampled_from(WHEELS),
+    gpu=st.sampled_from(["K80", "GTX 1080", "V100", "T4", "A100", "RTX 4090", "H100", "RTX 5090"]),
+    driver=st.sampled_from(["470.57.02", "535.104.05", "580.65.06"]),
+    data=st.data(),
+)
+def test_resolve_and_diagnose_agree(build, gpu, driver, data):
+    python = data.draw(st.sampled_from([*map(str, build.pythons), "3.8", "3.12"]))
+    own = CATALOG.companion(build, "torchvision")
+    visions = st.just(own.version.public) | st.sampled_from(VISIONS) if own else st.nothing()
+    packages = data.draw(st.lists(visions.map("torchvision=={}".format), max_size=1))
+    host = {"gpus": [gpu], "driver": driver, "python": python}
+
+    answer = cudaplan.resolve(torch=str(build.version), packages=packages, allow_limited=True, **host)
+    result = cudaplan.diagnose("\n".join([f"torch=={build.version}", *packages]), **host)
+
+    if answer.status == "ok":
+        assert result.verdict == "clean"
+    if answer.status == "impossible":
+        assert result.verdict == "fault"
+    if result.verdict == "fault":
+        assert answer.status in ("impossible", "limited")
