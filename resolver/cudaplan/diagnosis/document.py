@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from cudaplan.diagnosis.readers.dockerfile import INSTRUCTIONS, expand_variables, unused_lines
+from cudaplan.diagnosis.dockerfile import INSTRUCTIONS, expand_variables, unused_lines
 from cudaplan.diagnosis.result import Document, Quote
 from cudaplan.errors import InputError
 from cudaplan.model.project import Entry, Index, Project, ProjectFile, Source

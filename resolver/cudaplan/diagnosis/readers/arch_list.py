@@ -5,8 +5,9 @@ from bisect import bisect_right
 
 from cudaplan.catalog import Catalog
 from cudaplan.diagnosis.clues import Clues, Place
+from cudaplan.diagnosis.dockerfile import steps
 from cudaplan.diagnosis.document import CleanDocument
-from cudaplan.diagnosis.readers.dockerfile import build_steps, steps
+from cudaplan.diagnosis.readers.dockerfile import build_steps
 from cudaplan.diagnosis.readers.settings import VARIABLE, setting_at
 
 _NAME = re.compile(VARIABLE.lower())
