@@ -12,10 +12,9 @@ from cudaplan.binaries.paths import Contents, read_path
 from cudaplan.binaries.version_file import read_version_file
 from cudaplan.catalog import Catalog
 from cudaplan.model.answer import Finding
-from cudaplan.model.artifact import Artifact
 from cudaplan.model.hardware import Gpu
-from cudaplan.model.stack import ALWAYS_NEEDED, Component, Stack
-from cudaplan.rules import best_arch_list, check, reach
+from cudaplan.model.stack import Stack
+from cudaplan.rules import best_arch_list, reach
 from cudaplan.text import decode
 
 Runs = Literal["yes", "slow", "partial", "no"]

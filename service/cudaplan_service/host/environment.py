@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from cudaplan.binaries import BinaryError, Contents, Library, read_library
+from cudaplan.binaries import BinaryError, Library, read_library
 from cudaplan.binaries.archives import is_library
 from cudaplan.binaries.artifacts import artifact_of, by_package, general_libraries
 from cudaplan.binaries.library import is_torch_library

@@ -14,7 +14,6 @@ from cudaplan.errors import OutsideError
 from cudaplan.model.artifact import Artifact
 from cudaplan.model.hardware import Target
 from cudaplan.request.packages import Package
-from cudaplan.rules import reach
 from cudaplan.rules.binary import spell
 from cudaplan_service.verify.context import Context
 from cudaplan_service.verify.outcome import StageFailedError
