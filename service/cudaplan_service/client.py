@@ -20,12 +20,12 @@ from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
 import cudaplan
+from cudaplan.credentials import without_credentials
 from cudaplan.errors import CudaplanError, FileRefusedError, InputError, OutsideError, shown
 from cudaplan.fleet.result import Fleet
 from cudaplan.lookup import BuildList, GpuFacts, GpuList
 from cudaplan.model.answer import Answer, Request
 from cudaplan.request.question import make_request
-from cudaplan.resolution.mirrors import without_credentials
 from cudaplan.text import decode
 from cudaplan_service.request_fields import PARAMETERS
 

@@ -17,6 +17,7 @@ from typing import IO
 import filelock
 import psutil
 
+from cudaplan.credentials import redact_addresses
 from cudaplan.errors import CudaplanError, OutsideError
 
 _SECRET_NAME = re.compile(
@@ -24,8 +25,6 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _INDEX_LOGIN = re.compile(r"UV_INDEX_\w+_PASSWORD")
-_URL_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
-_CONDA_TOKEN = re.compile(r"(://[^/\s]+(?:/[^/\s]+)*?)/t/[\w-]{8,}(?=/)")
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _LONGEST_LINE = 4000
 _POLL_SECONDS = 0.2
@@ -37,11 +36,6 @@ class CancelledError(CudaplanError):
 
 class TimeLimitError(OutsideError):
     """The work ran past its time limit. Its processes have ended."""
-
-
-def without_credentials(text: str) -> str:
-    """Remove logins and conda tokens from every address in `text`."""
-    return _CONDA_TOKEN.sub(r"\1", _URL_LOGIN.sub("", text))
 
 
 def scrubbed(environ: Mapping[str, str], secrets: Iterable[str] = ()) -> dict[str, str]:
@@ -57,9 +51,7 @@ def scrubbed(environ: Mapping[str, str], secrets: Iterable[str] = ()) -> dict[st
 
 def without_logins(environ: Mapping[str, str]) -> dict[str, str]:
     """`environ` for code that downloads nothing, and so needs no login to an index or a proxy."""
-    return {
-        name: without_credentials(value) for name, value in environ.items() if not _SECRET_NAME.search(name)
-    }
+    return {name: redact_addresses(value) for name, value in environ.items() if not _SECRET_NAME.search(name)}
 
 
 class Log:
@@ -79,7 +71,7 @@ class Log:
     def clean(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "***")
-        return _CONTROL.sub("", without_credentials(text))
+        return _CONTROL.sub("", redact_addresses(text))
 
     def write(self, text: str) -> None:
         for raw in text.splitlines():

@@ -48,7 +48,9 @@ class Table(Generic[Record]):
         """Every row, replaced ones too, with its file and line."""
         for path, content in catalog.files.items():
             if table_name(path) == self.name and only(path):
-                for line, row in read_table(self.record, decode(content), path):
+                # Shipped tables are UTF-8, and importing the decoder would slow every command.
+                text = decode(content) if path in catalog.site_files else content.decode()
+                for line, row in read_table(self.record, text, path):
                     yield path, line, row
 
     @overload

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from cudaplan.credentials import redact_addresses
 from cudaplan.diagnosis.dockerfile import INSTRUCTIONS, expand_variables, unused_lines
 from cudaplan.diagnosis.result import Document, Quote
 from cudaplan.errors import InputError
 from cudaplan.model.project import Entry, Index, Project, ProjectFile, Source
 from cudaplan.projects import format_of, parse
-from cudaplan.resolution.mirrors import without_credentials
 
 # A pattern is tried from this far before an anchor to this far after it, which keeps reading linear.
 _BEFORE, _STRIDE, _AFTER = 400, 300, 1200
@@ -34,7 +34,6 @@ _DISABLED = re.compile(
 )
 _SENTENCE_AS_KEY = re.compile(r"^(?![\s#-]|[\w-]+:).", re.MULTILINE)
 
-_ADDRESS = re.compile(r"https?://\S+")
 _SECRET = re.compile(r"(?i)((?:token|secret|password|passwd|_key)\w{0,20}[\"']? ?[=:] ?)\S+")
 
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
@@ -119,7 +118,7 @@ class CleanDocument:
         last = len(self.text) if last < 0 else last
         # Logins are removed before the line is cut, or half of one could remain.
         line = self.text[max(first, start - 2000) : min(last, end + 2000)]
-        line = _SECRET.sub(r"\1***", _ADDRESS.sub(lambda found: without_credentials(found[0]), line))
+        line = _SECRET.sub(r"\1***", redact_addresses(line))
         if len(line) > _QUOTE_WIDTH:
             place = max(line.find(self.text[start : start + 20]) - _QUOTE_WIDTH // 5, 0)
             line = (

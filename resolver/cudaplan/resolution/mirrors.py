@@ -1,11 +1,11 @@
 """Where plans fetch from, at sites that do not use the public sources."""
 
-import re
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
 from cudaplan.catalog.records import Source
+from cudaplan.credentials import without_credentials
 
 
 class Mirrors(NamedTuple):
@@ -19,8 +19,8 @@ class Mirrors(NamedTuple):
     def public(self) -> "Mirrors":
         """These addresses as they may stand in a file or a log."""
         return Mirrors(
-            self.pypi and without_credentials(self.pypi),
-            self.pytorch_index and without_credentials(self.pytorch_index),
+            self.pypi and without_credentials(self.pypi, conda_token=False),
+            self.pytorch_index and without_credentials(self.pytorch_index, conda_token=False),
             {name: without_credentials(address) for name, address in self.conda_channels.items()},
             self.image_registry and without_credentials(self.image_registry),
         )
@@ -31,9 +31,3 @@ class Mirrors(NamedTuple):
     def address(self, source: Source) -> str:
         mirror = self.pytorch_index if source.name == "pytorch-index" else None
         return (mirror or without_credentials(source.address)).rstrip("/")
-
-
-def without_credentials(address: str) -> str:
-    """Drop the user and password, conda's `/t/TOKEN`, and any query."""
-    address = re.sub(r"^([a-z+]+://)?[^/]*@", r"\1", address, flags=re.IGNORECASE)
-    return re.sub(r"/t/[^/]+(?=/|$)|[?#].*", "", address)

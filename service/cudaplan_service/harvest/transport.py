@@ -14,8 +14,8 @@ from urllib.request import url2pathname
 import requests
 import urllib3
 
+from cudaplan.credentials import without_credentials
 from cudaplan.errors import OutsideError
-from cudaplan.resolution.mirrors import without_credentials
 
 Result = TypeVar("Result")
 

@@ -11,8 +11,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from cudaplan.credentials import without_credentials
 from cudaplan.errors import OutsideError
-from cudaplan_service.processes import Finished, without_credentials
+from cudaplan_service.processes import Finished
 from cudaplan_service.solve.errors import UnsolvableError, last_lines
 from cudaplan_service.solve.result import TargetMachine
 from cudaplan_service.solve.workspace import Workspace

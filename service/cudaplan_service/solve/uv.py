@@ -14,10 +14,11 @@ from packaging import pylock
 from packaging.version import Version
 from uv import find_uv_bin
 
+from cudaplan.credentials import redact_addresses, without_credentials
 from cudaplan.errors import InputError, OutsideError
 from cudaplan.model.answer import Plan
 from cudaplan.resolution.commands import index_lines
-from cudaplan_service.processes import Finished, without_credentials
+from cudaplan_service.processes import Finished
 from cudaplan_service.solve.errors import UnsolvableError, last_lines, outside_fault
 from cudaplan_service.solve.result import TargetMachine
 from cudaplan_service.solve.uv_settings import for_uv
@@ -118,7 +119,7 @@ class Uv:
         """
         plan = self.plan
         settings = sorted(
-            (name, without_credentials(value))
+            (name, redact_addresses(value))
             for name, value in (self.workspace.runner.environ | self._variables).items()
             if name.startswith("UV_") and not name.endswith("_PASSWORD")
         )
@@ -240,7 +241,7 @@ def _read(package: pylock.Package) -> PipPackage:
         name=package.name,
         version=str(package.version or ""),
         hashes=sorted({f"sha256:{file.hashes['sha256']}" for file in files if "sha256" in file.hashes}),
-        url=url and without_credentials(url),
+        url=url and without_credentials(url, conda_token=False),
         files=[file.filename for file in named],
         size=max((file.size for file in files if file.size), default=None),
     )
