@@ -1,8 +1,9 @@
-"""/v1/resolve against an empty Flask route on the same server settings, and the server's memory.
+"""GET and POST /v1/resolve against an empty Flask route on the same server settings, and the server's memory.
 
 Needs wrk. Every query differs, and traffic goes to loopback only.
 """
 
+import json
 import os
 import re
 import subprocess
@@ -16,7 +17,8 @@ from urllib.parse import quote_plus
 import psutil
 from queries import distinct_queries
 
-QUERIES = 100_000
+AIM = 0.25
+QUERIES = 50_000
 # The servers take turns of this many requests, so that both meet the same load on the machine.
 TURN = 1000
 EMPTY = """
@@ -24,21 +26,26 @@ from flask import Flask
 from cudaplan_service.api.server import serve
 from cudaplan_service.settings import load_settings
 app = Flask("empty")
-app.get("/v1/resolve")(lambda: "")
+app.route("/v1/resolve", methods=["GET", "POST"])(lambda: "")
 serve(app, "127.0.0.1", 0, load_settings().server)
 """
-# wrk sends each line of the file once, and prints how long that took.
+# wrk sends each line of the file once (a path with GET, a JSON body with POST), and prints how long that took.
 SCRIPT = """
-local paths, sent, answered, started = {}, 0, 0, nil
+local lines, sent, answered, started = {}, 0, 0, nil
 local ffi = require("ffi")
 ffi.cdef("typedef struct { long s; long ns; } stamp; int clock_gettime(int, stamp *);")
 local function now() local t = ffi.new("stamp"); ffi.C.clock_gettime(1, t); return tonumber(t.s) + tonumber(t.ns) / 1e9 end
-function init(args) for line in io.lines(args[1]) do paths[#paths + 1] = line end; started = now() end
-function request() sent = sent + 1; return wrk.format("GET", paths[sent] or "/healthz") end
+function init(args) for line in io.lines(args[1]) do lines[#lines + 1] = line end; started = now() end
+function request()
+  sent = sent + 1
+  local line = lines[sent] or "/healthz"
+  if line:sub(1, 1) == "/" then return wrk.format("GET", line) end
+  return wrk.format("POST", "/v1/resolve", {["Content-Type"] = "application/json"}, line)
+end
 function response(status)
   answered = answered + 1
-  if status ~= 200 and sent <= #paths then print("status " .. status); os.exit(1) end
-  if answered == #paths then print("seconds " .. now() - started); os.exit(0) end
+  if status ~= 200 and sent <= #lines then print("status " .. status); os.exit(1) end
+  if answered == #lines then print("seconds " .. now() - started); os.exit(0) end
 end
 """
 
@@ -59,28 +66,16 @@ def server(arguments: list[str], folder: Path) -> Iterator[tuple[str, psutil.Pro
         process.wait()
 
 
-def send(url: str, paths: list[str], folder: Path) -> float:
-    (folder / "paths").write_text("\n".join(paths) + "\n")
+def send(url: str, requests: list[str], folder: Path) -> float:
+    (folder / "requests").write_text("\n".join(requests) + "\n")
     (folder / "send.lua").write_text(SCRIPT)
-    command = [
-        "wrk",
-        "-t1",
-        "-c8",
-        "-d300s",
-        "-s",
-        str(folder / "send.lua"),
-        url,
-        "--",
-        str(folder / "paths"),
-    ]
-    return float(
-        subprocess.run(command, capture_output=True, text=True, check=True).stdout.split("seconds ")[1]
-    )
+    command = ["wrk", "-t1", "-c8", "-d300s", "-s", "send.lua", url, "--", "requests"]
+    printed = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
+    return float(printed.split("seconds ")[1])
 
 
-def main() -> None:
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else QUERIES
-    paths = [f"/v1/resolve?q={quote_plus(query)}" for query in distinct_queries(count)]
+def compare(method: str, requests: list[str]) -> None:
+    """Each method gets servers of its own, so that neither finds work that the other did."""
     with (
         tempfile.TemporaryDirectory() as one,
         tempfile.TemporaryDirectory() as other,
@@ -88,14 +83,21 @@ def main() -> None:
         server(["-m", "cudaplan_service", "serve", "--port", "0"], Path(other)) as (url, process),
     ):
         empty = ours = 0.0
-        for start in range(0, count, TURN):
-            some = paths[start : start + TURN]
+        for start in range(0, len(requests), TURN):
+            some = requests[start : start + TURN]
             empty += send(empty_url, some, Path(one))
             ours += send(url, some, Path(other))
             if (sent := start + len(some)) % (10 * TURN) == 0:
                 memory = max(child.memory_info().rss for child in process.children()) / 1e6
-                print(f"after {sent}: ratio so far {empty / ours:.2f}, {memory:.0f} MB", flush=True)
-    print(f"empty route {count / empty:.0f}/s, /v1/resolve {count / ours:.0f}/s: {empty / ours:.2f} of it")
+                print(f"{method} after {sent}: ratio so far {empty / ours:.2f}, {memory:.0f} MB", flush=True)
+    rates = f"empty route {len(requests) / empty:.0f}/s, /v1/resolve {len(requests) / ours:.0f}/s"
+    print(f"{method}: {rates}: {empty / ours:.2f} of it (the aim is {AIM})")
+
+
+def main() -> None:
+    queries = list(distinct_queries(int(sys.argv[1]) if len(sys.argv) > 1 else QUERIES))
+    compare("GET", [f"/v1/resolve?q={quote_plus(query)}" for query in queries])
+    compare("POST", [json.dumps({"query": query}) for query in queries])
 
 
 if __name__ == "__main__":
