@@ -12,6 +12,7 @@ from cudaplan.model.answer import (
     Finding,
     GpuSupport,
     Plan,
+    PlanComponent,
     Prerequisite,
     Request,
 )
@@ -27,6 +28,7 @@ __all__ = [
     "GpuSupport",
     "InputError",
     "Plan",
+    "PlanComponent",
     "Prerequisite",
     "Request",
     "diagnose",

@@ -26,6 +26,7 @@ DESCRIPTIONS = {
     "extension_packages": "A package to compile against the plan's torch.",
     "prefer": "newest (default) or oldest torch.",
     "allow_limited": "Treat a limited plan as success.",
+    "as_of": "A date, as 2024-06-30. Releases after it are passed over.",
 }
 
 # What each field is called in a URL.

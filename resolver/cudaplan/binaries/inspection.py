@@ -21,7 +21,6 @@ Runs = Literal["yes", "slow", "partial", "no"]
 Kind = Literal["torch", "extension", "library"]
 
 
-
 @dataclass(frozen=True, kw_only=True)
 class InspectedFile:
     path: str

@@ -25,6 +25,8 @@ class Finding:
     source: str | None = None
     subject: Literal["this", "rejected"] = "this"
     """`rejected`: it explains a choice that was passed over, and is no fault of this plan."""
+    package: str | None = None
+    """The package that it is about; null for the host and the toolchain."""
     help: str = ""
     """Where the manual explains the code."""
 
@@ -61,45 +63,6 @@ class CondaPart:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
-    """What to install, and the variables to set."""
-
-    id: str
-    torch: str
-    cuda: str
-    nvrtc: str
-    python: str | None
-    os: Os
-    machine: Machine
-    installer: Literal["pip", "conda"]
-    source: str
-    evidence: Evidence
-    targets: tuple[str, ...]
-    arch_list: str | None
-    """Null where no list that nvcc and torch accept reaches every GPU."""
-    nvcc: str | None = None
-    """The toolkit that builds extensions; null unless they are needed."""
-    requirements: tuple[str, ...] = ()
-    index_url: str | None = None
-    """The mirror of PyPI, where one is set."""
-    find_links: tuple[str, ...] = ()
-    conda: CondaPart = CondaPart()
-    extension_packages: tuple[str, ...] = ()
-    env: dict[str, str] = field(default_factory=dict)
-    commands: tuple[str, ...] = ()
-    prerequisites: tuple[Prerequisite, ...] = ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Alternative:
-    """A change to the request that makes it `ok`. `request` holds only the fields to replace."""
-
-    change: str
-    request: dict[str, str | tuple[str, ...] | None]
-    plan: Plan
-
-
-@dataclass(frozen=True, kw_only=True)
 class Request:
     """A question for the resolver. Versions are strings; explicit fields win over `query`."""
 
@@ -120,6 +83,65 @@ class Request:
     extension_packages: tuple[str, ...] = ()
     prefer: str | None = None
     allow_limited: bool = False
+    as_of: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanComponent:
+    """A package that was judged, at the version that the plan installs."""
+
+    name: str
+    version: str | None
+    """Null for a source build from an address."""
+    kind: Literal["wheel", "conda", "source"]
+    evidence: Evidence
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What to install, and the variables to set."""
+
+    id: str
+    torch: str | None
+    """Null only where the request has `torch: none`."""
+    cuda: str
+    """torch's; with no torch, the oldest that serves the packages."""
+    nvrtc: str | None
+    python: str | None
+    os: Os
+    machine: Machine
+    installer: Literal["pip", "conda"]
+    source: str
+    evidence: Evidence
+    targets: tuple[str, ...]
+    arch_list: str | None
+    """Null where no list that nvcc and torch accept reaches every GPU."""
+    nvcc: str | None = None
+    """The toolkit that builds extensions; null unless they are needed."""
+    requirements: tuple[str, ...] = ()
+    index_url: str | None = None
+    """The mirror of PyPI, where one is set."""
+    find_links: tuple[str, ...] = ()
+    conda: CondaPart = CondaPart()
+    extension_packages: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    commands: tuple[str, ...] = ()
+    prerequisites: tuple[Prerequisite, ...] = ()
+    components: tuple[PlanComponent, ...] = ()
+    """All that was judged, followed dependencies too."""
+    pythons: tuple[str, ...] = ()
+    """Every Python that would do."""
+    request: Request | None = None
+    """A request that gives this very plan, whatever later facts add. Null in a plan that release 1.0.0 stored."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alternative:
+    """A change to the request that makes it `ok`. `request` holds only the fields to replace."""
+
+    change: str
+    request: dict[str, str | tuple[str, ...] | None]
+    plan: Plan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,6 +157,8 @@ class Answer:
     alternatives: tuple[Alternative, ...]
     rules: str
     """The version of the facts."""
+    facts_date: str | None = None
+    """When they were last refreshed. Later releases are not known."""
 
     @property
     def accepted(self) -> bool:

@@ -19,6 +19,7 @@ def to_finding(issue: Issue, stack: Stack, catalog: Catalog, gpus: tuple[str, ..
         message=message,
         fix=fix,
         source=issue.source,
+        package=issue.component,
     )
 
 
