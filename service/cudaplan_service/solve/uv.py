@@ -229,6 +229,8 @@ class Uv:
 
 
 def _read(package: pylock.Package) -> PipPackage:
+    named: Sequence[pylock.PackageWheel | pylock.PackageSdist]
+    files: Sequence[pylock.PackageWheel | pylock.PackageSdist | pylock.PackageArchive]
     named = package.wheels or ([package.sdist] if package.sdist else [])
     files = named or ([package.archive] if package.archive else [])
     place = package.vcs or package.archive
