@@ -34,7 +34,7 @@ def drives_gpu(stack: Stack, device: Capability, catalog: Catalog) -> Iterator[I
 
     if stack.driver:
         branch = catalog.branch(stack.driver)
-        if gpu.first_driver and branch < gpu.first_driver:
+        if gpu.first_driver and not reaches_branch(stack.driver, gpu.first_driver, catalog):
             yield issue("driver_too_old", details.DriverBeforeGpu(stack.driver, gpu.first_driver))
         if gpu.last_driver and branch > gpu.last_driver:
             yield issue("driver_dropped_gpu", details.DriverAfterGpu(stack.driver, gpu.last_driver))
@@ -53,6 +53,11 @@ def driver_ranges(stack: Stack, catalog: Catalog) -> list[DriverRange]:
         first = max(known.first_driver, floor) if known and known.first_driver else None
         ranges.append(DriverRange(gpu, first, known.last_driver if known else None))
     return ranges
+
+
+def reaches_branch(driver: Driver, first: int | None, catalog: Catalog) -> bool:
+    """Whether the driver is of the branch `first` of a DriverRange, or of a later one."""
+    return not first or catalog.branch(driver) >= first
 
 
 def no_common_driver(ranges: list[DriverRange]) -> details.NoCommonDriver | None:

@@ -9,6 +9,8 @@ from sqlalchemy import func, select
 
 from cudaplan.catalog import Catalog
 from cudaplan.model.versions import Driver
+from cudaplan.rules.driver import reaches_branch
+from cudaplan.rules.loading import glibc_suffices
 from cudaplan_service.jobs.database import JobRow, Transaction
 from cudaplan_service.jobs.messages import Offer
 from cudaplan_service.jobs.schema import jobs, workers
@@ -50,9 +52,10 @@ class MachineNeeds:
             return False
         if self.os and (self.os, self.machine) != (offer.os, offer.machine):
             return False
-        if self.glibc and offer.glibc and Version(offer.glibc) < Version(self.glibc):
-            return False
-        if self.glibc_below and offer.glibc and Version(offer.glibc) >= Version(self.glibc_below):
+        glibc, floor, ceiling = (
+            Version(v) if v else None for v in (offer.glibc, self.glibc, self.glibc_below)
+        )
+        if not glibc_suffices(glibc, floor) or (glibc and ceiling and glibc_suffices(glibc, ceiling)):
             return False
         if self.nvcc and offer.toolkits is not None and self.nvcc not in offer.toolkits:
             return False
@@ -62,8 +65,10 @@ class MachineNeeds:
             return False
         if not offer.driver:
             return not self.driver
-        branch = catalog.branch(Driver.parse(offer.driver))
-        return branch == self.driver if self.driver else branch >= (self.min_driver or 0)
+        driver = Driver.parse(offer.driver)
+        if self.driver:
+            return catalog.branch(driver) == self.driver
+        return reaches_branch(driver, self.min_driver, catalog)
 
 
 _NEEDS = TypeAdapter(MachineNeeds)
