@@ -11,7 +11,7 @@ from typing import Any, Generic, Self, TypeVar, overload
 from packaging.version import Version
 
 import cudaplan_data
-from cudaplan.catalog import records
+from cudaplan.catalog import project_records, records
 from cudaplan.catalog.records import Architecture, Build, Companion, Source, Toolkit
 from cudaplan.catalog.tables import read_table
 from cudaplan.model.artifact import Artifact
@@ -70,10 +70,12 @@ class Catalog:
 
     aliases = Table(records.Alias, "alias", "gpu")
     arch_entries = Table(records.ArchEntries, "torch")
+    breaks = Table(project_records.Break, "id")
     builds = Table(Build, *_BUILD_KEY)
     capabilities = Table(Architecture, "capability")
     companions = Table(Companion, "package", *_BUILD_KEY)
     compiler_limits = Table(records.CompilerLimit, "torch", "cuda")
+    dependants = Table(project_records.Dependant, "package", "extra")
     drivers = Table(records.DriverBranch, "branch")
     faults = Table(records.Fault, "id")
     gpus = Table(records.Product, "name", "chip")
@@ -82,8 +84,10 @@ class Catalog:
     name_words = Table(records.NameWord, "word")
     nvrtc = Table(records.Nvrtc, "cuda")
     nvrtc_caps = Table(records.NvrtcCap, "torch", "nvrtc")
+    python_wheels = Table(project_records.PythonWheels, "package", "python")
     query_words = Table(records.QueryWord, "phrase", "field")
     recipes = Table(Recipe, "name", "versions")
+    requirements = Table(project_records.Requirements, "package", "versions")
     sources = Table(Source, "name")
     toolkits = Table(Toolkit, "cuda")
     triton = Table(records.Triton, "torch")
