@@ -51,8 +51,8 @@ def test_a_low_number_in_the_right_branch_is_a_warning():
 
 
 def test_a_need_that_holds_torch_back_is_named():
-    answer = resolve("T4", needs=["compile"])
-    assert (answer.plan.torch, answer.plan.python) == ("2.6.0", "3.13")
+    answer = resolve("T4 windows", needs=["compile"])
+    assert (answer.plan.torch, answer.plan.requirements[-1]) == ("2.14.1", "triton-windows==3.8.*")
     assert "held_back" in codes(answer)
 
 

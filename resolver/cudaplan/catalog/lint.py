@@ -115,7 +115,10 @@ def _build(row: records.Build, catalog: Catalog) -> Problems:
 
 def _companion(row: records.Companion, catalog: Catalog) -> Problems:
     yield from _known_source(row.host, catalog)
-    yield from _spelled(row, _NAME, "package", "filename")
+    yield from _spelled(row, _NAME, "package")
+    yield from _spelled(
+        row.but(filename=row.filename.removeprefix("/").replace("{python}", "")), _NAME, "filename"
+    )
     yield from _spelled(row, _CONDA, "conda_build")
     yield from _sha256(row)
     yield from _pythons(row)

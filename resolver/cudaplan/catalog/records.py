@@ -166,6 +166,7 @@ class Companion(Fact):
     """Those of its own kernels; empty where it has none, or they were not measured."""
     conda_build: str = ""
     filename: str = ""
+    """`{python}` stands for a tag such as cp38. With `/` in front, it is at the index's top, not in a CUDA's folder."""
     sha256: str = ""
 
 
@@ -199,10 +200,26 @@ class Triton(Fact):
     torch: Version
     triton: Version
     floor: Capability
+    """The oldest GPU that Triton's documents support."""
+    torch_floor: Capability = Capability(7, 0)
+    """Below it, torch itself refuses to compile."""
     newest_python: Python
     windows_package: str = ""
+    """Empty where there is none for this Triton."""
     aarch64: bool = False
     """Whether the Arm build is known to bring Triton."""
+    aarch64_on_index: bool = False
+    """Whether Triton's Arm wheel is only on the index that torch comes from, and not on PyPI."""
+    ptxas: Version | None = None
+    """The CUDA of the ptxas in Triton's wheel."""
+    second_ptxas: Version | None = None
+    second_ptxas_from: Capability | None = None
+    """From this capability on, Triton uses its second ptxas."""
+    windows_ptxas: Version | None = None
+    own_ptxas: SpecifierSet | None = None
+    """The releases whose CUDA 11 wheels for Linux bring a ptxas of their own, and point Triton to it."""
+    older_drivers: bool = False
+    """Whether its kernels are reported to load on some drivers that are too old for its ptxas."""
 
 
 class Fault(Fact):

@@ -206,9 +206,26 @@ class TritonMissing(AboutCompiling):
     triton: Version
 
 
+class NoWindowsTriton(AboutCompiling):
+    triton: Version
+    free_threaded: bool
+
+
 class GpuBeforeTriton(AboutCompiling):
-    triton: Version | None
     floor: Capability
+
+
+class GpuOutsideTritonSupport(AboutCompiling):
+    triton: Version
+    floor: Capability
+
+
+class DriverBelowPtxas(AboutCompiling):
+    driver: Driver
+    triton: Version
+    ptxas: Version
+    branch: int
+    may_load: bool
 
 
 class PythonNotBuilt(AboutPackages):

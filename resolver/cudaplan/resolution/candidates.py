@@ -81,7 +81,8 @@ def _software(request: BuildRequest, catalog: Catalog) -> Judgement:
     stack = _installed(stack, build, request.packages, request.extension_packages, catalog)
     triton = triton_of(build.torch, catalog)
     lacks_triton = triton and triton.windows_package and triton.windows_package not in stack.components
-    if triton and lacks_triton and build.os == "windows" and "compile" in request.needs:
+    has_wheel = build.os == "windows" and not (request.python and request.python.free_threaded)
+    if triton and lacks_triton and has_wheel and "compile" in request.needs:
         stack = stack.adding(Component(triton.windows_package, SpecifierSet(f"=={triton.triton}.*")))
     return judge_software(
         stack._replace(python=request.python or _newest_python(stack, build, catalog)), catalog

@@ -17,6 +17,7 @@ from cudaplan.resolution.mirrors import Mirrors
 from cudaplan.resolution.prerequisites import prerequisites
 from cudaplan.rules.archlist import read_arch_list
 from cudaplan.rules.faults import faults_of
+from cudaplan.rules.triton import triton_of
 
 _BUILD_TOOLS = ("setuptools", "wheel", "ninja")
 
@@ -52,18 +53,23 @@ class _Parts:
             # `==1.4.0` would also accept 1.4.0+cpu.
             self.requirements.append(f"{named}==={version}")
         else:
-            folder = "/".join(filter(None, (self.mirrors.address(source), self.build.folder)))
             if version.local:
                 # With --extra-index-url, uv would take other packages' stale copies from that index too.
                 self.requirements.append(f"{named}=={version}")
-                self.find_links.append(f"{folder}/{name}/")
+                self.find_links.append(f"{self.folder(source)}/{name}/")
             else:
                 # PyPI has another build under this very version, so only the file's address is safe.
-                self.requirements.append(f"{named} @ {folder}/{row.filename or self._wheel(name, version)}")
+                self.requirements.append(f"{named} @ {self._wheel(name, version, source, row.filename)}")
 
-    def _wheel(self, name: str, version: Version) -> str:
+    def folder(self, source: Source) -> str:
+        return "/".join(filter(None, (self.mirrors.address(source), self.build.folder)))
+
+    def _wheel(self, name: str, version: Version, source: Source, filename: str) -> str:
         tags = self.stack.python.wheel_tags if self.stack.python else "py3-none"
-        return f"{name}-{version}-{tags}-{self.build.platform_tag}.whl"
+        filename = filename.replace("{python}", tags.partition("-")[0])
+        if filename.startswith("/"):
+            return self.mirrors.address(source) + filename
+        return f"{self.folder(source)}/{filename or f'{name}-{version}-{tags}-{self.build.platform_tag}.whl'}"
 
 
 def make_plan(request: BuildRequest, mirrors: Mirrors, catalog: Catalog) -> Plan:
@@ -106,6 +112,11 @@ def _packages(request: BuildRequest, mirrors: Mirrors, catalog: Catalog) -> _Par
     parts = _Parts(build, stack, mirrors, catalog)
     parts.pin("torch", Version(build.version), source, build)
     parts.specs += build.conda_specs
+    triton = triton_of(build.torch, catalog)
+    if triton and triton.aarch64_on_index and build.machine == "aarch64" and build.folder:
+        # torch requires it. uv takes only what a project names itself from a further index.
+        parts.requirements.append(f"triton=={triton.triton}.*")
+        parts.find_links.append(f"{parts.folder(source)}/triton/")
     for package in request.packages:
         if stack.components[package.name].artifact and (companion := catalog.companion(build, package.name)):
             parts.pin(

@@ -13,6 +13,7 @@ from cudaplan.model.hardware import Capability, Gpu, Os
 from cudaplan.model.issue import Issue
 from cudaplan.model.stack import WAYS, Stack
 from cudaplan.model.versions import Driver
+from cudaplan.rules import triton
 
 
 class DriverRange(NamedTuple):
@@ -50,7 +51,8 @@ def driver_ranges(stack: Stack, catalog: Catalog) -> list[DriverRange]:
     ranges = []
     for gpu in stack.gpus:
         known = catalog.architecture.get(gpu.capability)
-        first = max(known.first_driver, floor) if known and known.first_driver else None
+        for_triton = triton.first_branch(stack, gpu.capability, catalog)
+        first = max(known.first_driver, floor, for_triton) if known and known.first_driver else None
         ranges.append(DriverRange(gpu, first, known.last_driver if known else None))
     return ranges
 

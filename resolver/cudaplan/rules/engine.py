@@ -45,6 +45,7 @@ def with_driver(software: Judgement, stack: Stack) -> Judgement:
     issues = [*driver.serves_host(stack, catalog), *driver.runs_toolkits(stack, catalog)]
     for device in software.supports:
         issues += driver.drives_gpu(stack, device, catalog)
+        issues += triton.ptxas_loads(stack, device, catalog)
     issues += [driver.loading_ptx(stack, issue, catalog) for issue in software.issues]
     if tuple(issues) == software.issues:
         return Judgement(stack, catalog, software.issues, software.supports)

@@ -1,4 +1,4 @@
-"""torch.compile: the build's Triton must support the GPU, the OS and the Python."""
+"""torch.compile: the build's Triton must support the GPU, the OS, the Python and the driver."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -8,11 +8,11 @@ from packaging.version import Version
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Triton
 from cudaplan.model import details
-from cudaplan.model.answer import Way
+from cudaplan.model.answer import Support, Way
 from cudaplan.model.hardware import Capability
 from cudaplan.model.issue import Issue
 from cudaplan.model.stack import Stack
-from cudaplan.model.versions import Python
+from cudaplan.model.versions import Python, matches
 
 AFFECTS: tuple[Way, ...] = ("compile",)
 
@@ -47,7 +47,12 @@ def compiles_here(stack: Stack, catalog: Catalog) -> Iterator[Issue]:
     if stack.python and not compiles_on(stack.torch, stack.python, catalog):
         yield unavailable(details.CompileRefusesPython(stack.python, row.newest_python))
     if stack.os == "windows" and not row.windows_package:
-        yield unavailable(details.CompileRefusesWindows())
+        had_one = any(other.windows_package and other.torch < row.torch for other in catalog.triton)
+        yield unavailable(
+            details.NoWindowsTriton(row.triton, False) if had_one else details.CompileRefusesWindows()
+        )
+    elif stack.os == "windows" and stack.python and stack.python.free_threaded:
+        yield unavailable(details.NoWindowsTriton(row.triton, True))
     elif stack.os == "windows" and row.windows_package not in stack.components:
         yield unavailable(details.TritonMissing(row.windows_package, row.triton))
     elif stack.machine == "aarch64" and not row.aarch64:
@@ -57,8 +62,46 @@ def compiles_here(stack: Stack, catalog: Catalog) -> Iterator[Issue]:
 def triton_supports(stack: Stack, device: Capability, catalog: Catalog) -> Iterator[Issue]:
     row = triton_of(stack.torch, catalog)
     if row is None and stack.torch is None:
-        # Whichever torch this is, no Triton goes below the lowest floor.
-        row = min(catalog.triton, key=lambda row: row.floor)
-    if row and device < row.floor:
-        below = details.GpuBeforeTriton(row.triton if stack.torch else None, row.floor)
-        yield Issue("triton_unsupported_gpu", "no", AFFECTS, below, "triton", device, row.reference)
+        # Whichever torch this is, none goes below the lowest floors.
+        row = min(catalog.triton, key=lambda row: (row.torch_floor, row.floor))
+    if row and device < row.torch_floor:
+        refused = details.GpuBeforeTriton(row.torch_floor)
+        yield Issue("triton_unsupported_gpu", "no", AFFECTS, refused, "triton", device, row.reference)
+    elif row and device < row.floor:
+        outside = details.GpuOutsideTritonSupport(row.triton, row.floor)
+        yield Issue("triton_unsupported_gpu", "yes", AFFECTS, outside, "triton", device, row.reference, True)
+
+
+def ptxas_loads(stack: Stack, device: Capability, catalog: Catalog) -> Iterator[Issue]:
+    """Triton assembles with a ptxas of its own, which may be of a newer CUDA major than torch."""
+    if stack.driver and (found := _newer_ptxas(stack, device, catalog)):
+        row, ptxas, branch = found
+        if catalog.branch(stack.driver) < branch:
+            below = details.DriverBelowPtxas(stack.driver, row.triton, ptxas, branch, row.older_drivers)
+            outcome: Support = "yes" if row.older_drivers else "no"
+            yield Issue("driver_too_old", outcome, AFFECTS, below, "triton", device, row.reference, True)
+
+
+def first_branch(stack: Stack, device: Capability, catalog: Catalog) -> int:
+    """The oldest driver branch for Triton's kernels, where they are needed and ask more than torch does; else 0."""
+    found = _newer_ptxas(stack, device, catalog) if "compile" in stack.needs else None
+    return found[2] if found and not found[0].older_drivers else 0
+
+
+def _newer_ptxas(stack: Stack, device: Capability, catalog: Catalog) -> tuple[Triton, Version, int] | None:
+    """The row, the ptxas for this GPU, and the first driver branch of its CUDA major."""
+    torch = stack.torch_build
+    row = triton_of(torch.version, catalog)
+    # conda-forge's Triton takes the environment's ptxas.
+    if not row or not torch.version or not torch.cuda or torch.source == "conda-forge":
+        return None
+    if stack.os == "windows":
+        ptxas = row.windows_ptxas
+    elif torch.kind == "wheel" and row.own_ptxas and matches(row.own_ptxas, torch.version):
+        return None
+    else:
+        ptxas = row.second_ptxas if row.second_ptxas_from and device >= row.second_ptxas_from else row.ptxas
+    if not ptxas or ptxas.major <= torch.cuda.major or device < row.torch_floor:
+        return None
+    toolkit = catalog.toolkit.get(Version(f"{ptxas.major}.0"))
+    return (row, ptxas, catalog.branch(toolkit.floor(stack.os))) if toolkit else None

@@ -49,13 +49,31 @@ def words(issue: Issue, stack: Stack, catalog: Catalog) -> Words:
                 "On Windows, torch comes without the Triton that torch.compile needs.",
                 f"Install {package}=={triton}.*; a plan that needs `compile` includes it.",
             )
-        case details.GpuBeforeTriton(version, floor) if device:
-            name = f"Triton {version}" if version else "Triton"
+        case details.NoWindowsTriton(triton, free_threaded=True):
+            message = f"Triton {triton}, which torch.compile uses, has no free-threaded build for Windows."
+            return message, "Use a Python that is not free-threaded, or WSL."
+        case details.NoWindowsTriton(triton):
+            last = max(row.torch for row in catalog.triton if row.windows_package)
+            message = f"Triton {triton}, which torch.compile uses, has no known build for Windows."
+            return message, f"Use torch {last}, or WSL."
+        case details.GpuBeforeTriton(floor) if device:
+            return (
+                f"torch.compile needs {floor.sm} or newer for its Triton kernels, and refuses {device.sm}.",
+                "Run without torch.compile on this GPU.",
+            )
+        case details.GpuOutsideTritonSupport(triton, floor) if device:
             older = [row.torch for row in catalog.triton if row.floor <= device]
             return (
-                f"{name}, which torch.compile uses, supports {floor.sm} and newer, not {device.sm}.",
-                "Run without torch.compile on this GPU"
-                + (f", or give it torch {max(older)} or older." if older else "."),
+                f"Triton {triton}, which torch.compile uses, compiles for {device.sm} but supports only "
+                f"{floor.sm} and newer, so some kernels may fail or be slow.",
+                f"If they do, use torch {max(older)} or older." if older else None,
+            )
+        case details.DriverBelowPtxas(driver, triton, ptxas, branch, may_load):
+            return (
+                f"Triton {triton}, which torch.compile uses, assembles with the ptxas of CUDA {ptxas}, whose "
+                f"code driver {driver} {'may not' if may_load else 'does not'} load.",
+                f"Install driver {branch} or newer, or name the ptxas of CUDA {stack.cuda or 'for this driver'} "
+                "in TRITON_PTXAS_PATH (TRITON_PTXAS_BLACKWELL_PATH for Blackwell).",
             )
     raise TypeError(issue.details)
 
