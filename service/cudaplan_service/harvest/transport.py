@@ -31,6 +31,10 @@ class MissingError(RefusedError):
     """There is no such page or file."""
 
 
+class NotAnIndexError(RefusedError):
+    """The server answers, but with a login page or with redirects that never end."""
+
+
 class UnreachableError(OutsideError):
     """Every try failed."""
 
@@ -62,6 +66,8 @@ class Transport:
         self.retries = retries
         self.progress = progress
         self.stopped = threading.Event()
+        self.options: Callable[[str], dict[str, Any]] = lambda url: {}
+        """Further arguments of requests for an address, such as `verify` and `proxies`."""
         self._credentials: dict[tuple[str, str], tuple[str, str]] = {}
         self._local = threading.local()
         self._reads_files = False
@@ -111,6 +117,7 @@ class Transport:
             auth=self._credentials.get((parts.scheme, parts.netloc)),
             stream=True,
             timeout=self.retries.timeout,
+            **self.options(url),
         )
         if response.ok:
             return response
@@ -128,6 +135,8 @@ class Transport:
         while not self.stopped.is_set():
             try:
                 return attempt()
+            except requests.TooManyRedirects:
+                raise NotAnIndexError(f"{public(url)} redirects without end; it may need a login") from None
             except requests.exceptions.SSLError:
                 raise RefusedError(
                     f"{public(url)}: no trusted TLS connection; REQUESTS_CA_BUNDLE names your certificates"
