@@ -4,7 +4,7 @@ import re
 import pytest
 
 from cudaplan_service.api import create_app
-from cudaplan_service.api.bodies import MAX_BODY_BYTES
+from cudaplan_service.api.limits import MAX_BODY_BYTES
 from cudaplan_service.settings import Settings
 from cudaplan_service.settings.server import ServerSettings
 

@@ -7,10 +7,12 @@ from flask_openapi.openapi import OpenAPI
 
 import cudaplan
 from cudaplan_service.api import problems, routes
-from cudaplan_service.api.bodies import MAX_BODY_BYTES, check_json_body
+from cudaplan_service.api.auth import check_token
+from cudaplan_service.api.limits import LimitedRequest, check_body, check_size
 from cudaplan_service.api.logs import log_as_events
 from cudaplan_service.api.metrics import Metrics
 from cudaplan_service.api.observing import Observed
+from cudaplan_service.api.prefix import under_prefix
 from cudaplan_service.settings import Settings
 
 
@@ -29,15 +31,17 @@ def create_app(settings: Settings) -> OpenAPI:
         static_folder=None,
     )
     app.openapi_version = "3.1.0"
-    app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
+    app.request_class = LimitedRequest
     app.extensions["settings"] = settings
     # Bad site data must stop the server from starting, not fail its first request.
     settings.catalog()
     problems.register(app)
-    app.before_request(check_json_body)
+    for check in (check_size, check_token, check_body):
+        app.before_request(check)
     for module in pkgutil.iter_modules(routes.__path__):
         app.register_api(import_module(f"{routes.__name__}.{module.name}").blueprint)
     log_as_events(app.logger)
     metrics = app.extensions["metrics"] = Metrics()
-    app.wsgi_app = Observed(app.wsgi_app, settings.server, metrics)  # type: ignore[method-assign]
+    observed = Observed(app.wsgi_app, settings.server, metrics)
+    app.wsgi_app = under_prefix(observed, settings.server.path_prefix)  # type: ignore[method-assign]
     return app

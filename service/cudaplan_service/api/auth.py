@@ -1,4 +1,4 @@
-"""Bearer tokens at the HTTP edge. They are checked before a route validates its input."""
+"""Bearer tokens at the HTTP edge. They are checked before a route reads its body."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -16,7 +16,7 @@ View = TypeVar("View", bound=Callable[..., Any])
 
 
 def needs_scope(scope: str) -> Callable[[View], View]:
-    """Mark a view. Its blueprint must run `check_token` before each request."""
+    """Mark a view for `check_token`."""
 
     def mark(view: View) -> View:
         vars(view)["scope"] = scope
@@ -26,7 +26,7 @@ def needs_scope(scope: str) -> Callable[[View], View]:
 
 
 def check_token() -> None:
-    scope = getattr(current_app.view_functions[request.endpoint or ""], "scope", None)
+    scope = getattr(current_app.view_functions.get(request.endpoint or ""), "scope", None)
     if scope is None or request.method == "OPTIONS":
         return
     given = request.authorization

@@ -8,7 +8,7 @@ from flask import current_app
 from flask.blueprints import BlueprintSetupState
 from pydantic import BaseModel, Field
 
-from cudaplan_service.api.context import settings
+from cudaplan_service.api.context import settings, stopping
 from cudaplan_service.api.logs import log_as_events
 from cudaplan_service.api.models import StrictQuery
 from cudaplan_service.jobs import proofs
@@ -76,6 +76,7 @@ def wait_for_change(kind: Kind, submission: str, query: WaitQuery) -> None:
                 revision, ended = revision_of(tx, submission)
             if ended or (query.after is not None and revision > query.after):
                 return
-            time.sleep(_POLL_SECONDS)
+            if stopping.wait(_POLL_SECONDS):
+                return
     finally:
         jobs.waiters.release()

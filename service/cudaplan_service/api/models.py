@@ -9,24 +9,27 @@ from pydantic import BaseModel, ConfigDict, Field, RootModel, StrictBool, create
 
 from cudaplan.errors import InputError, nearest, shown
 from cudaplan.model.answer import Request
-from cudaplan.request.question import FIELDS
+from cudaplan.request.question import FIELDS, MAX_LIST_LENGTH
 from cudaplan_service.request_fields import DESCRIPTIONS, PARAMETERS
 
 
 class Strict(BaseModel):
-    """Refuses an unknown field, and names the nearest known ones."""
+    """Refuses an unknown field, naming the nearest known ones, and a list that is too long."""
 
     model_config = ConfigDict(extra="forbid")
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown(cls, data: Any) -> Any:
-        known = _names(cls)
+        known = _most_entries(cls)
         for name in data if isinstance(data, dict) else ():
             if name not in known:
                 raise InputError(
                     f"{shown(name)} is not a known field.", field=name[:80], candidates=nearest(name, known)
                 )
+            # pydantic would first describe the fault of every entry.
+            if (most := known[name]) and isinstance(data[name], list) and len(data[name]) > most:
+                raise InputError(f"`{name}` has over {most} entries.", field=name)
         return data
 
 
@@ -48,8 +51,14 @@ class StrictQuery(Strict):
 
 
 @cache
-def _names(model: type[BaseModel]) -> dict[str, None]:
-    return dict.fromkeys(field.alias or name for name, field in model.model_fields.items())
+def _most_entries(model: type[BaseModel]) -> dict[str, int | None]:
+    """Each field by the name that callers use, with the most entries that a list in it may have."""
+    return {
+        field.alias or name: MAX_LIST_LENGTH
+        if name in FIELDS
+        else next((rule.max_length for rule in field.metadata if hasattr(rule, "max_length")), None)
+        for name, field in model.model_fields.items()
+    }
 
 
 @cache

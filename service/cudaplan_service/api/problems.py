@@ -52,7 +52,7 @@ def described(*statuses: int) -> dict[int | str, Any]:
 
 
 def invalid(error: ValidationError) -> Response:
-    first = error.errors()[0]
+    first = error.errors(include_url=False)[0]
     if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
         return _bad_input(cause)
     if not first["loc"]:

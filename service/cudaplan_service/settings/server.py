@@ -1,6 +1,9 @@
 """The `[server]` settings."""
 
+import re
 from dataclasses import dataclass
+
+PATH_PREFIX = r"(/[A-Za-z0-9._~-]+)+/?"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -13,6 +16,10 @@ class ServerSettings:
     rate_limit: float = 200
     """Requests a second from one address to one process, with bursts of ten seconds' worth; 0 for no limit."""
     log_requests: bool = True
+    idle_seconds: float = 30
+    """How long a client may be silent, in a request or between two."""
+    path_prefix: str | None = None
+    """The path under which a proxy offers this server, such as `/cudaplan`."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.port <= 65535:
@@ -21,3 +28,7 @@ class ServerSettings:
             raise ValueError("processes and threads must be at least 1")
         if not self.rate_limit >= 0:
             raise ValueError("rate_limit must be 0 or more")
+        if not self.idle_seconds > 0:
+            raise ValueError("idle_seconds must be above 0")
+        if self.path_prefix and not re.fullmatch(PATH_PREFIX, self.path_prefix):
+            raise ValueError("path_prefix must be a path such as /cudaplan")

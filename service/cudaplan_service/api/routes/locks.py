@@ -4,7 +4,7 @@ from flask import Response, url_for
 from flask_openapi.blueprint import APIBlueprint
 from pydantic import Field, StrictBool
 
-from cudaplan_service.api.auth import SECURITY, bearer, check_token, needs_scope
+from cudaplan_service.api.auth import SECURITY, bearer, needs_scope
 from cudaplan_service.api.context import json_response, settings
 from cudaplan_service.api.jobs import SubmissionPath, WaitQuery, database, wait_for_change
 from cudaplan_service.api.models import as_request, request_body, result_model
@@ -13,7 +13,6 @@ from cudaplan_service.jobs import reading, submitting
 from cudaplan_service.jobs.views import LockJob
 
 blueprint = APIBlueprint("locks", __name__, url_prefix="/v1", abp_tags=[{"name": "lock"}])
-blueprint.before_request(check_token)
 
 LockBody = request_body("LockBody", force=(StrictBool, Field(False, description="Solve afresh.")))
 

@@ -4,7 +4,7 @@ from flask import Response, url_for
 from flask_openapi.blueprint import APIBlueprint
 from pydantic import Field, StrictBool
 
-from cudaplan_service.api.auth import SECURITY, bearer, check_token, needs_scope
+from cudaplan_service.api.auth import SECURITY, bearer, needs_scope
 from cudaplan_service.api.context import json_response, settings
 from cudaplan_service.api.jobs import SubmissionPath, WaitQuery, attach, database, wait_for_change
 from cudaplan_service.api.models import StrictQuery, as_request, request_body, result_model
@@ -16,7 +16,6 @@ from cudaplan_service.verify.report import Depth, State
 
 blueprint = APIBlueprint("verifications", __name__, url_prefix="/v1", abp_tags=[{"name": "verify"}])
 blueprint.record_once(attach)
-blueprint.before_request(check_token)
 
 VerificationBody = request_body(
     "VerificationBody",

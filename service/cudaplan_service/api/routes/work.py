@@ -3,7 +3,7 @@ from flask_openapi.blueprint import APIBlueprint
 from pydantic import BaseModel
 from werkzeug.exceptions import Conflict
 
-from cudaplan_service.api.auth import SECURITY, bearer, check_token, needs_scope
+from cudaplan_service.api.auth import SECURITY, bearer, needs_scope
 from cudaplan_service.api.context import json_response, settings
 from cudaplan_service.api.jobs import database
 from cudaplan_service.api.problems import described
@@ -30,7 +30,6 @@ blueprint = APIBlueprint(
     abp_security=SECURITY,
     abp_responses=described(400, 401, 403, 404, 409, 413, 415, 422, 503),
 )
-blueprint.before_request(check_token)
 
 
 class JobPath(BaseModel):
