@@ -70,7 +70,7 @@ def every_pip_plan():
             "sources": [build.source],
             "os": build.os,
         }
-        for python in (None, *catalog.pythons(build)):
+        for python in (None, *catalog.artifact(build).pythons):
             for extra in extras:
                 answer = resolve(
                     gpus=[gpu.sm], machine=build.machine, python=python and str(python), **fields, **extra
