@@ -6,6 +6,8 @@ SINGULAR = {
     "needs": "need",
     "packages": "package",
     "extension_packages": "extension_package",
+    "channels": "channel",
+    "conda_packages": "conda_package",
 }
 
 DESCRIPTIONS = {
@@ -27,6 +29,9 @@ DESCRIPTIONS = {
     "prefer": "newest (default) or oldest torch.",
     "allow_limited": "Treat a limited plan as success.",
     "as_of": "A date, as 2024-06-30. Releases after it are passed over.",
+    "name": "The environment's name, in commands and files.",
+    "channels": "A further conda channel, by name or address. It implies the installer conda.",
+    "conda_packages": "A package that must come from conda, such as ffmpeg=6.1. It implies the installer conda.",
 }
 
 # What each field is called in a URL.

@@ -84,6 +84,9 @@ class Request:
     prefer: str | None = None
     allow_limited: bool = False
     as_of: str | None = None
+    name: str | None = None
+    channels: tuple[str, ...] = ()
+    conda_packages: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,6 +136,15 @@ class Plan:
     """Every Python that would do."""
     request: Request | None = None
     """A request that gives this very plan, whatever later facts add. Null in a plan that release 1.0.0 stored."""
+    name: str | None = None
+    """The environment's, where the request gives one."""
+    shell: Literal["sh", "cmd"] = "sh"
+    """The shell that `commands` are for."""
+    powershell_commands: tuple[str, ...] = ()
+    """On Windows, the same commands for PowerShell."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shell", "cmd" if self.os == "windows" else "sh")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -242,14 +242,15 @@ def _cmd_venv(plan: Plan) -> list[str]:
 
 
 def _cmd_conda(plan: Plan) -> list[str]:
-    # conda may be a batch file, whose `call` would double every `^` and expand `%` again; specs hold neither.
+    # conda may be a batch file, whose `call` would double every `^`, which specs never hold, and expand `%` again.
+    options = join(conda_options(plan), "cmd").replace("%", "%%%%")
     conda = 'call "%CONDA_EXE%"'
     lines = [
         'set "installed=%prefix%\\python.exe"',
         'if not exist "%prefix%\\conda-meta" mkdir "%prefix%\\conda-meta"',
         'type nul >>"%prefix%\\conda-meta\\history"',
         set_variable("CONDA_OVERRIDE_CUDA", plan.cuda, "cmd"),
-        *_step(f'{conda} install --prefix "%prefix%" {join(conda_options(plan), "cmd")}', "conda failed."),
+        *_step(f'{conda} install --prefix "%prefix%" {options}', "conda failed."),
     ]
     if plan.env:
         lines += _step(
@@ -291,4 +292,5 @@ def _pth_line(plan: Plan) -> str:
 
 
 def _pip_steps(plan: Plan, shell: Shell) -> list[str]:
-    return [join(step, shell) for step in pip_steps(plan)]
+    steps = [join(step, shell) for step in pip_steps(plan)]
+    return [step.replace("%", "%%") for step in steps] if shell == "cmd" else steps

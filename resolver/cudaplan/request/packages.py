@@ -12,7 +12,11 @@ from cudaplan.model.recipe import unknown_recipe
 from cudaplan.model.stack import Component
 
 MAX_LENGTH = 300
-_PLAIN = r"[A-Za-z0-9][\w.\-\[\], ]*(?:[<>=!~][\w.*+<>=!~, -]*|@ *(?:git\+)?https?://[\w./:@#=+~-]+)?"
+_PLAIN = r"[A-Za-z0-9][\w.\-\[\], ]*(?:[<>=!~][\w.*+<>=!~, -]*|@ *(?:git\+)?https?://[\w./:@#=+~%&?-]+)?"
+_CREDENTIALS = r"://[^/]*@|[?&][\w-]*(?:token|sig|signature|key|secret|password|credential|auth)="
+_NAMED_BY_ADDRESS = (
+    r"(?:git\+)?https?://\S*(?:[#&]egg=(?P<egg>[\w.-]+)(?:&\S*)?|/(?P<wheel>[\w.]+)-[^/\s]+\.whl(?:[?#]\S*)?)"
+)
 
 
 class Package(NamedTuple):
@@ -35,9 +39,19 @@ def read_package(text: str, field: str) -> Package:
     from packaging.utils import canonicalize_name
 
     form = "Write a name, with extras and versions if need be (`timm>=1.0`), or `name @ git+https://…`."
-    if re.search(r"://[^/]*@", text):
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"{shown(text, 40)} is over {MAX_LENGTH} characters.", field=field)
+    if "git+ssh://" in text:
+        raise InputError(
+            "A plan cannot count on an SSH key: write the address as `git+https://…`.", field=field
+        )
+    if re.search(_CREDENTIALS, text, re.IGNORECASE):
         raise InputError("A package's URL holds credentials, which must not end up in a file.", field=field)
-    if len(text) > MAX_LENGTH or not re.fullmatch(_PLAIN, text.strip(" "), re.ASCII):
+    if named := re.fullmatch(_NAMED_BY_ADDRESS, text.strip(" ")):
+        text = f"{named['egg'] or named['wheel']} @ {named[0]}"
+    if re.fullmatch(r"[\w.-]+ *=[^=].*", text):
+        form = "pip writes `==`; conda's syntax needs `installer: conda`."
+    if not re.fullmatch(_PLAIN, text.strip(" "), re.ASCII):
         raise InputError(f"{shown(text)} is not a package requirement. {form}", field=field)
     try:
         requirement = Requirement(text)
@@ -49,7 +63,9 @@ def read_package(text: str, field: str) -> Package:
     name = canonicalize_name(requirement.name)
     if name in ("torch", "pytorch"):
         raise InputError(f"Give torch's version in `torch`, not in `{field}`.", field=field)
-    if name.endswith(("-whl", "-zip", "-tar-gz", "-tgz", "-tar-bz2", "-tar", "-conda")):
+    if requirement.name.lower().endswith(
+        (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".conda")
+    ):
         raise InputError(f"{shown(text)} would be read as a file. {form}", field=field)
     return Package(
         name, str(requirement), requirement.specifier, tuple(sorted(requirement.extras)), requirement.url

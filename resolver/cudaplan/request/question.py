@@ -14,6 +14,7 @@ from cudaplan.model.answer import Request
 from cudaplan.model.hardware import Gpu, Machine, Os
 from cudaplan.model.stack import ALWAYS_NEEDED, WAYS, Stack
 from cudaplan.model.versions import Driver, Python, parse_cuda
+from cudaplan.request.environment import with_environment
 from cudaplan.request.names import find_gpu
 from cudaplan.request.packages import Package, components, read_package
 from cudaplan.request.query import read_query
@@ -72,6 +73,7 @@ def understand(request: Request, catalog: Catalog, default_sources: Sequence[str
     for name, value in fields.items():
         if isinstance(value, tuple | list) and len(value) > MAX_LIST_LENGTH:
             raise InputError(f"`{name}` has over {MAX_LIST_LENGTH} entries.", field=name)
+    fields = with_environment(fields, catalog)
 
     gpus = tuple(dict.fromkeys(find_gpu(name, catalog) for name in fields.get("gpus", ())))
     torch, local = _parsed(fields, "torch", _torch) or (None, "")
@@ -118,6 +120,9 @@ def understand(request: Request, catalog: Catalog, default_sources: Sequence[str
         extension_packages=tuple(package.text for package in built),
         prefer=prefer,
         allow_limited=request.allow_limited,
+        name=fields["name"],
+        channels=fields["channels"],
+        conda_packages=fields["conda_packages"],
     )
     return Question(
         stack, torch, cuda, installer, sources, packages, built, prefer == "oldest", understood, cpu_only

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Literal
 
 from cudaplan.model.answer import Plan
@@ -11,13 +12,19 @@ Shell = Literal["sh", "powershell", "cmd"]
 
 ENVIRONMENT_NAME = "cudaplan"
 _SAFE = re.compile(r"[A-Za-z0-9_./:-]+")
+_ACTIVATE = {
+    "sh": ". {}/bin/activate",
+    "cmd": r"{}\Scripts\activate.bat",
+    "powershell": r".\{}\Scripts\Activate.ps1",
+}
 
 
 def quote(word: str, shell: Shell) -> str:
     if _SAFE.fullmatch(word):
         return word
     if shell == "cmd":
-        return '"' + word.replace("%", "%%").replace('"', '""') + '"'
+        # At the prompt. A batch file doubles each `%` too.
+        return '"' + word.replace('"', '""') + '"'
     return "'" + word.replace("'", "''" if shell == "powershell" else "'\"'\"'") + "'"
 
 
@@ -90,16 +97,26 @@ def package_name(requirement: str) -> str:
     return re.split(r"[^\w.-]", requirement, maxsplit=1)[0]
 
 
-def install_commands(plan: Plan) -> tuple[str, ...]:
-    """What a person types: for sh on Linux, for cmd on Windows."""
-    shell: Shell = "cmd" if plan.os == "windows" else "sh"
+def with_commands(plan: Plan) -> Plan:
+    """The plan with what a person types to install it."""
+    powershell = install_commands(plan, "powershell") if plan.os == "windows" else ()
+    return replace(plan, commands=install_commands(plan, plan.shell), powershell_commands=powershell)
+
+
+def install_commands(plan: Plan, shell: Shell) -> tuple[str, ...]:
     commands = []
     if plan.conda.specs:
-        create = "conda create --name " + ENVIRONMENT_NAME + " " + join(conda_options(plan), shell)
+        name = plan.name or ENVIRONMENT_NAME
         if plan.source == "conda-forge":
             # Without it, a host with no GPU (a login node) cannot install a CUDA build.
             commands.append(set_variable("CONDA_OVERRIDE_CUDA", plan.cuda, shell))
-        commands += [create, f"conda activate {ENVIRONMENT_NAME}"]
+        commands += [
+            f"conda create --name {name} {join(conda_options(plan), shell)}",
+            f"conda activate {name}",
+        ]
+    elif plan.name:
+        python = f"python{plan.python or 3}" if shell == "sh" else f"py -{plan.python or 3}"
+        commands += [f"{python} -m venv {plan.name}", _ACTIVATE[shell].format(plan.name)]
     if plan.requirements:
         commands.append("pip " + join(pip_install(plan), shell))
     commands += [set_variable(name, value, shell) for name, value in plan.env.items()]

@@ -22,7 +22,7 @@ class Mirrors(NamedTuple):
             self.pypi and without_credentials(self.pypi, conda_token=False),
             self.pytorch_index and without_credentials(self.pytorch_index, conda_token=False),
             {name: without_credentials(address) for name, address in self.conda_channels.items()},
-            self.image_registry and without_credentials(self.image_registry),
+            self.image_registry and _registry(self.image_registry),
         )
 
     def channel(self, name: str) -> str:
@@ -30,4 +30,9 @@ class Mirrors(NamedTuple):
 
     def address(self, source: Source) -> str:
         mirror = self.pytorch_index if source.name == "pytorch-index" else None
-        return (mirror or without_credentials(source.address)).rstrip("/")
+        return (mirror or without_credentials(source.address, conda_token=source.kind == "conda")).rstrip("/")
+
+
+def _registry(address: str) -> str:
+    """An image's name has no scheme."""
+    return without_credentials(address, conda_token=False).rpartition("://")[2].rstrip("/")

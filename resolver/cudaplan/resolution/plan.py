@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import replace
 
 from packaging.version import Version
 
@@ -12,7 +11,7 @@ from cudaplan.model.answer import CondaPart, Plan
 from cudaplan.model.hardware import Target
 from cudaplan.model.stack import Stack
 from cudaplan.resolution.candidates import BuildRequest, software
-from cudaplan.resolution.commands import install_commands
+from cudaplan.resolution.commands import with_commands
 from cudaplan.resolution.mirrors import Mirrors
 from cudaplan.resolution.prerequisites import prerequisites
 from cudaplan.rules.archlist import read_arch_list
@@ -103,7 +102,7 @@ def make_plan(request: BuildRequest, mirrors: Mirrors, catalog: Catalog) -> Plan
         env=env,
         prerequisites=needed,
     )
-    return replace(plan, commands=install_commands(plan))
+    return with_commands(plan)
 
 
 def _packages(request: BuildRequest, mirrors: Mirrors, catalog: Catalog) -> _Parts:

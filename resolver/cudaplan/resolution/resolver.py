@@ -9,6 +9,7 @@ from cudaplan.model.answer import Alternative, Answer, Plan, Request
 from cudaplan.request.question import Question, understand
 from cudaplan.resolution.candidates import Candidate
 from cudaplan.resolution.choice import best
+from cudaplan.resolution.environment import in_environment
 from cudaplan.resolution.explanation import about_failure, about_plan
 from cudaplan.resolution.mirrors import Mirrors
 from cudaplan.resolution.plan import make_plan
@@ -51,7 +52,7 @@ class Resolver:
             status=status,
             request=question.understood,
             gpus=judgement.gpus(),
-            plan=self.plan(chosen) if chosen else None,
+            plan=in_environment(self.plan(chosen), question.understood, self.mirrors) if chosen else None,
             findings=tuple(findings),
             alternatives=() if status == "ok" else self._alternatives(question),
             rules=catalog.version,
@@ -64,7 +65,7 @@ class Resolver:
             Alternative(
                 change=change.words,
                 request=change.fields,
-                plan=self.plan(change.candidate),
+                plan=in_environment(self.plan(change.candidate), question.understood, self.mirrors),
             )
             for change in changes(question, self.catalog)
         )

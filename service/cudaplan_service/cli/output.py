@@ -48,7 +48,7 @@ def answer_lines(answer: Answer) -> Iterator[str]:
         yield heading("What would work")
     for alternative in answer.alternatives:
         yield f"  {alternative.change}: {build_label(alternative.plan)}, Python {alternative.plan.python or 'unknown'}"
-        yield from (f"    {command}" for command in alternative.plan.commands)
+        yield from command_lines(alternative.plan, "    ")
 
 
 def plan_lines(plan: Plan, gpus: Sequence[GpuSupport] = ()) -> Iterator[str]:
@@ -60,10 +60,20 @@ def plan_lines(plan: Plan, gpus: Sequence[GpuSupport] = ()) -> Iterator[str]:
         )
         yield f"  {gpu.name + ': ' if len(gpus) > 1 else ''}{' · '.join((_drivers(gpu), *ways))}"
     yield ""
-    yield from (f"  {command}" for command in plan.commands)
+    yield from command_lines(plan)
     if others := [need for need in plan.prerequisites if need.name not in ("python", "driver")]:
         yield heading("Needs")
         yield from (f"  {need.name} {need.specifier}".rstrip() + f": {need.how}" for need in others)
+
+
+def command_lines(plan: Plan, indent: str = "  ") -> Iterator[str]:
+    """On Windows, each shell gets its own: cmd's `set` does nothing in PowerShell, and raises no error."""
+    if not plan.powershell_commands:
+        yield from (indent + command for command in plan.commands)
+        return
+    for shell, commands in (("cmd", plan.commands), ("PowerShell", plan.powershell_commands)):
+        yield click.style(f"{indent}In {shell}:", dim=True)
+        yield from (f"{indent}  {command}" for command in commands)
 
 
 def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:

@@ -16,8 +16,8 @@ from cudaplan.text import decode
 from cudaplan_service.home import PREFIX, SettingsSources
 from cudaplan_service.settings.model import Settings
 
-# Mirrors are written into scripts, so they hold nothing that a shell reads; credentials are cut out first.
-_ADDRESS = re.compile(r"(?:(?:https?|file)://)?(?:[^/\s]*@)?[\w./:~+\[\]-]+(?:\?\S*)?", re.ASCII)
+# Mirrors are written into scripts, so they hold nothing that quotes cannot protect; credentials are cut out first.
+_ADDRESS = re.compile(r"(?:(?:https?|file)://)?(?:[^/\s]*@)?[\w./:@%~+\[\]-]+(?:\?\S*)?", re.ASCII)
 
 
 def validated(sources: SettingsSources) -> Settings:

@@ -10,7 +10,15 @@ from cudaplan.errors import InputError, OutsideError, shown
 from cudaplan.request.question import FIELDS
 from cudaplan.text import decode
 from cudaplan_service.cli.options import json_option, query_argument, request_from, request_options
-from cudaplan_service.cli.output import build_label, echo_json, echo_lines, finding_lines, gpu_label, heading
+from cudaplan_service.cli.output import (
+    build_label,
+    command_lines,
+    echo_json,
+    echo_lines,
+    finding_lines,
+    gpu_label,
+    heading,
+)
 from cudaplan_service.cli.remote import connect, received, server_option
 from cudaplan_service.settings import load_settings
 
@@ -139,7 +147,7 @@ def _group_lines(group: "Group") -> Iterator[str]:
     }
     yield from (f"  {name:<10}  {value}" for name, value in rows.items() if value)
     yield ""
-    yield from (f"  {command}" for command in plan.commands)
+    yield from command_lines(plan)
     if serious := [finding for finding in group.findings if finding.severity != "note"]:
         yield ""
         yield from finding_lines(serious)
