@@ -10,6 +10,7 @@ from cudaplan.catalog.catalog import table_name
 from cudaplan.catalog.lint import lint
 from cudaplan.catalog.tables import read_table, write_table
 from cudaplan.model.hardware import Target
+from cudaplan_service.harvest.store import in_order
 
 CATALOG = shipped()
 HARVESTED = [
@@ -18,7 +19,9 @@ HARVESTED = [
     "builds.pypi.csv",
     "companions.conda-forge.csv",
     "companions.pypi.csv",
+    "harvests.csv",
     "nvrtc.csv",
+    *(f"wheels.{package}.csv" for package in sorted(CATALOG.wheel_packages)),
 ]
 
 
@@ -39,7 +42,7 @@ def test_no_shipped_row_replaces_another(name):
 @pytest.mark.parametrize("name", HARVESTED)
 def test_harvested_files_are_as_a_harvest_writes_them(name):
     table, text = Catalog.tables()[table_name(name)], CATALOG.files[os.path.join(SHIPPED, name)].decode()
-    rows = sorted((row for _, row in read_table(table.record, text, name)), key=table.key)
+    rows = in_order(table, (row for _, row in read_table(table.record, text, name)))
     assert write_table(table.record, rows) == text
 
 

@@ -12,7 +12,7 @@ from packaging.version import Version
 
 import cudaplan_data
 from cudaplan.catalog import project_records, records
-from cudaplan.catalog.records import Architecture, Build, Companion, Source, Toolkit
+from cudaplan.catalog.records import Architecture, Build, Companion, Source, Toolkit, Wheel
 from cudaplan.catalog.tables import read_table
 from cudaplan.model.artifact import Artifact
 from cudaplan.model.hardware import Capability, Target
@@ -79,8 +79,10 @@ class Catalog:
     drivers = Table(records.DriverBranch, "branch")
     faults = Table(records.Fault, "id")
     gpus = Table(records.Product, "name", "chip")
+    harvests = Table(records.Harvest, "source", "package")
     images = Table(records.Image, "image")
     instances = Table(records.Instance, "name")
+    libraries = Table(records.MainLibrary, "package", "versions")
     name_words = Table(records.NameWord, "word")
     nvrtc = Table(records.Nvrtc, "cuda")
     nvrtc_caps = Table(records.NvrtcCap, "torch", "nvrtc")
@@ -92,11 +94,13 @@ class Catalog:
     toolkits = Table(Toolkit, "cuda")
     triton = Table(records.Triton, "torch")
     vgpus = Table(records.VirtualGpu, "stem")
+    wheels = Table(Wheel, "package", "version", "source", "kind", "os", "machine", "variant", "url")
 
     def __init__(self, folders: Sequence[str] = ()) -> None:
         self.files = _read_folder(SHIPPED)
         self.site_files: list[str] = []
         self._artifacts: dict[Build | Companion, Artifact] = {}
+        self._wheels: dict[str, tuple[Wheel, ...]] = {}
         for folder in folders:
             found = _read_folder(folder)
             self.files |= found
@@ -255,6 +259,51 @@ class Catalog:
         rows = self._recipes.get(normalised(name), ())
         own = (row for row in rows if version and row.versions and matches(row.versions, version))
         return next(own, None) or next((row for row in rows if not row.versions), None)
+
+    @cached_property
+    def _shipped_wheel_files(self) -> dict[str, str]:
+        paths = (path for path in self.files if table_name(path) == "wheels" and path not in self.site_files)
+        return {os.path.basename(path).split(".")[1]: path for path in paths}
+
+    @cached_property
+    def _site_wheels(self) -> list[Wheel]:
+        return [row for _, _, row in Catalog.wheels.located(self, self.site_files.__contains__)]
+
+    @cached_property
+    def wheel_packages(self) -> frozenset[str]:
+        """The packages that `wheels_of` has rows for. No shipped row is parsed for this."""
+        return frozenset({*self._shipped_wheel_files, *(row.package for row in self._site_wheels)})
+
+    def wheels_of(self, package: str) -> tuple[Wheel, ...]:
+        """A package's rows, oldest release first. Of the shipped files, only its own is parsed."""
+        package = normalised(package)
+        if package not in self.wheel_packages:
+            return ()
+        if package not in self._wheels:
+            path = self._shipped_wheel_files.get(package)
+            rows = [row for _, _, row in Catalog.wheels.located(self, lambda other: other == path)]
+            if own := [row for row in self._site_wheels if row.package == package]:
+                merged = {Catalog.wheels.key(row): row for row in (*rows, *own)}
+                rows = sorted(merged.values(), key=attrgetter("version"))
+            self._wheels[package] = tuple(rows)
+        return self._wheels[package]
+
+    def main_library(self, package: str, version: Version | None = None) -> records.MainLibrary | None:
+        """The row for this release; with no version, the one for the newest releases."""
+        rows = [row for row in self.libraries if row.package == normalised(package)]
+        own = (row for row in reversed(rows) if version and row.versions and matches(row.versions, version))
+        return next(own, None) or next((row for row in rows if not row.versions), None)
+
+    def harvested(self, package: str) -> str | None:
+        """The day, as YYYY-MM-DD, on which PyPI's releases of the package were last listed."""
+        return next(
+            (row.date for row in self.harvests if (row.source, row.package) == ("pypi", package)), None
+        )
+
+    @cached_property
+    def facts_date(self) -> str:
+        """That of torch, which every other fact is compared with."""
+        return self.harvested("torch") or ""
 
     @cached_property
     def _pythons_on_pypi(self) -> dict[tuple[str, str], tuple[Python, ...]]:

@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 from cudaplan.catalog import Catalog, records
 from cudaplan.errors import nearest, shown
 from cudaplan.model.hardware import Capability, Target
-from cudaplan.model.versions import Python
+from cudaplan.model.versions import Python, normalised
 
 Problems = Iterator[str]
 
@@ -19,6 +19,8 @@ _NAME = re.compile(r"[A-Za-z0-9][\w.+-]*", re.ASCII)
 _FOLDER = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*", re.ASCII)
 _CONDA = re.compile(r"[\w*][\w.+*=<>!,|-]*", re.ASCII)
 _ADDRESS = re.compile(r"(https?|file)://[\w.:/%+~\[\]=,-]+|\w[\w./-]*", re.ASCII)
+_LINKED = re.compile(r"\w[\w.+{}-]*", re.ASCII)
+_FILE_ADDRESS = re.compile(r"(https?|file)://[\w.:/%+~\[\]=,@-]+", re.ASCII)
 _ENTRY = re.compile(r"[0-9]{1,2}\.[0-9][af]?")
 
 
@@ -46,14 +48,35 @@ def _spelled(row: object, pattern: re.Pattern[str], *columns: str) -> Problems:
                 yield f"{column} {shown(text)} holds characters that do not belong there"
 
 
-def _sha256(row: records.Build | records.Companion) -> Problems:
+def _sha256(row: records.Build | records.Companion | records.Wheel) -> Problems:
     if row.sha256 and not re.fullmatch(r"[0-9a-f]{64}", row.sha256):
         yield "sha256 must be 64 lower-case hexadecimal digits"
 
 
-def _pythons(row: records.Build | records.Companion) -> Problems:
+def _pythons(row: records.Build | records.Companion | records.Wheel) -> Problems:
     if Python(3, 1) in row.pythons:
         yield "pythons has 3.1; a spreadsheet makes that of 3.10 unless the cell is text"
+
+
+def _date(column: str, text: str) -> Problems:
+    if text and not re.fullmatch(r"20[0-9]{2}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])", text):
+        yield f"{column} {shown(text)} is not a date such as 2026-01-31; make a spreadsheet's cell text"
+
+
+def _package_name(name: str) -> Problems:
+    if not _NAME.fullmatch(name):
+        yield f"package {shown(name)} is not a package's name"
+    elif name != normalised(name):
+        yield f"write package {shown(name)} as {normalised(name)}"
+
+
+def _requires(row: records.Build | records.Wheel) -> Problems:
+    for text in row.requires:
+        try:
+            if Requirement(re.sub(r"^[a-z0-9-]+:", "", text)).url:
+                yield f"requires {shown(text)} must have no address"
+        except InvalidRequirement:
+            yield f"requires {shown(text)} is not a requirement such as torch==2.6.0 or EXTRA:numpy<2"
 
 
 def _known_source(name: str, catalog: Catalog) -> Problems:
@@ -92,6 +115,8 @@ def _build(row: records.Build, catalog: Catalog) -> Problems:
     yield from _spelled(row, _CONDA, "conda_build", "conda_specs")
     yield from _spelled(row, _ADDRESS, "channels")
     yield from _sha256(row)
+    yield from _date("released", row.released)
+    yield from _requires(row)
     if row.torch.local:
         yield f"write torch as {row.torch.public}, and {row.torch.local} under local"
     else:
@@ -122,9 +147,49 @@ def _companion(row: records.Companion, catalog: Catalog) -> Problems:
     yield from _spelled(row, _CONDA, "conda_build")
     yield from _sha256(row)
     yield from _pythons(row)
+    yield from _date("released", row.released)
     key = Catalog.builds.key(row)
     if not any(Catalog.builds.key(build) == key for build in catalog.releases.get(row.torch, ())):
         yield f"no build of torch {row.torch} has CUDA {row.cuda}, {row.source}, {row.os} and {row.machine}"
+
+
+def _wheel(row: records.Wheel, catalog: Catalog) -> Problems:
+    yield from _package_name(row.package)
+    yield from _known_source(row.source, catalog)
+    yield from _spelled(row, _LINKED, "links")
+    yield from _sha256(row)
+    yield from _pythons(row)
+    yield from _date("released", row.released)
+    yield from _requires(row)
+    if row.package in ("torch", "torchaudio", "torchvision"):
+        yield f"{row.package} belongs in {'builds' if row.package == 'torch' else 'companions'}.csv"
+    if bool(row.os) != bool(row.machine):
+        yield "give both os and machine, or neither for a pure wheel"
+    if row.variant and not re.fullmatch(r"[0-9]{1,2}\.[0-9]", row.variant):
+        yield "variant is a CUDA release with two numbers, such as 13.0"
+    if (row.code in ("measured", "inferred")) != bool(row.targets):
+        yield "a row has targets if, and only if, its code is measured or inferred"
+    if row.cuda and row.cuda.major not in {cuda.major for cuda in catalog.toolkit}:
+        yield f"no CUDA {row.cuda.major} is in toolkits.csv"
+    if re.search(r"://[^/]*@", row.url):
+        yield "url holds a login, which every plan would show; keep it in ~/.netrc"
+    else:
+        yield from _spelled(row, _FILE_ADDRESS, "url")
+    if not row.url and row.source != "pypi":
+        yield "it has no url, so plans could not say which file to install"
+
+
+def _main_library(row: records.MainLibrary, catalog: Catalog) -> Problems:
+    yield from _package_name(row.package)
+    yield from _spelled(row, _LINKED, "loads")
+    if not row.library and row.gpu_code != "none":
+        yield "name its library, or write none under gpu_code"
+
+
+def _harvest(row: records.Harvest, catalog: Catalog) -> Problems:
+    yield from _package_name(row.package)
+    yield from _known_source(row.source, catalog)
+    yield from _date("date", row.date)
 
 
 def _architecture(row: records.Architecture, catalog: Catalog) -> Problems:
@@ -191,12 +256,15 @@ _CHECKS: dict[type, Callable[[Any, Catalog], Problems]] = {
     records.Build: _build,
     records.Companion: _companion,
     records.Fault: _fault,
+    records.Harvest: _harvest,
     records.Image: lambda row, catalog: _spelled(row, re.compile(r"\w[\w./:@-]*", re.ASCII), "image"),
     records.Instance: _named_gpu,
+    records.MainLibrary: _main_library,
     records.Nvrtc: lambda row, catalog: _known_cuda(row.cuda, catalog),
     records.NvrtcCap: _nvrtc_cap,
     records.Product: _product,
     records.Source: _source,
     records.Toolkit: _toolkit,
     records.VirtualGpu: lambda row, catalog: _known_capability(row.capability, catalog),
+    records.Wheel: _wheel,
 }

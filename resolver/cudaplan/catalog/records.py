@@ -142,6 +142,12 @@ class Build(Fact):
     """conda channels needed beside the source's own."""
     filename: str = ""
     sha256: str = ""
+    released: str = ""
+    """The upload date, as YYYY-MM-DD."""
+    requires: tuple[str, ...] = ()
+    """Its Triton and NVIDIA wheels, spelled as in `Wheel.requires`."""
+    cudnn: int | None = None
+    cxx11: bool | None = None
     note: str = ""
 
     @property
@@ -168,6 +174,77 @@ class Companion(Fact):
     filename: str = ""
     """`{python}` stands for a tag such as cp38. With `/` in front, it is at the index's top, not in a CUDA's folder."""
     sha256: str = ""
+    released: str = ""
+
+
+class Wheel(Fact):
+    """One release of a package other than torch, for one platform. An empty cell is unknown."""
+
+    package: str
+    version: Version
+    source: str
+    kind: Literal["wheel", "sdist"] = "wheel"
+    """`sdist`: the release has neither a pure wheel nor one for Linux x86_64."""
+    os: Os | None = None
+    """Empty, with `machine`, for a pure wheel. A row for the platform itself wins over a pure one."""
+    machine: Machine | None = None
+    variant: str = ""
+    """Where the wheel has a main library for each CUDA, there is a row for each, with that CUDA here."""
+    pythons: tuple[Python, ...] = ()
+    """Those that have a file of their own; empty for a pure or abi3 wheel."""
+    requires_python: SpecifierSet | None = None
+    glibc: Version | None = None
+    released: str = ""
+    """The upload date, as YYYY-MM-DD."""
+    code: Literal["measured", "inferred", "none", "cpu", "unknown"] = "unknown"
+    """`none`: the package has no GPU code by design. `cpu`: it should have some, and this wheel has none."""
+    targets: tuple[Target, ...] = ()
+    embedded_targets: tuple[Target, ...] = ()
+    """Those of a second set of kernels that it needs as well, kept among its constants."""
+    ptx_isa: Version | None = None
+    cuda: Version | None = None
+    """A major alone, or the oldest release that can have built it."""
+    cudnn: int | None = None
+    links: tuple[str, ...] = ()
+    """The NVIDIA libraries that it loads and does not bundle."""
+    torch_abi: Literal["none", "stable", "unstable"] | None = None
+    cxx11: bool | None = None
+    """For the unstable ABI: whether it needs a torch built with libstdc++'s `__cxx11` ABI."""
+    built_against: SpecifierSet | None = None
+    """The torch that its file name, its folder or its harvester names."""
+    requires: tuple[str, ...] = ()
+    """Requirements without spaces. One that belongs to an extra starts with `EXTRA:`."""
+    url: str = ""
+    """Empty on PyPI, where the installer finds the file."""
+    sha256: str = ""
+
+
+class MainLibrary(Fact):
+    """Which of a package's libraries decides whether it runs on a GPU."""
+
+    package: str
+    versions: SpecifierSet | None = None
+    """The releases that the row is for. The row with none is for every other release."""
+    library: tuple[str, ...] = ()
+    """Paths in the wheel, with `*` for any part of a name and `{cuda}` for digits such as 126."""
+    gpu_code: Literal["required", "optional", "none"] = "required"
+    """`optional`: the package works without the library. `none`: it has no GPU code by design."""
+    alternatives: bool = False
+    """Where several libraries match: whether each GPU needs only one of them."""
+    loads: tuple[str, ...] = ()
+    """NVIDIA libraries that it opens at run time on Linux. `{cuda}` and `{cudnn}` stand for the majors."""
+    build_info: tuple[str, ...] = ()
+    """Text files in the wheel that name its CUDA, its cuDNN or the libraries that it loads."""
+    extras: tuple[str, ...] = ()
+    """The extras whose requirements are recorded, with `*` for any part of a name."""
+
+
+class Harvest(Row):
+    """When a package's releases were last listed in full."""
+
+    source: str
+    package: str
+    date: str
 
 
 class ArchEntries(Fact):

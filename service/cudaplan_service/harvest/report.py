@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from cudaplan.catalog import Catalog
-from cudaplan.catalog.records import ArchEntries, Build, Companion, Nvrtc
+from cudaplan.catalog.records import ArchEntries, Build, Companion, Harvest, MainLibrary, Nvrtc, Wheel
 from cudaplan.catalog.tables import cell
 
 
@@ -46,13 +46,23 @@ class HarvestedRows:
     companions: list[Companion] = field(default_factory=list)
     arch_entries: list[ArchEntries] = field(default_factory=list)
     nvrtc: list[Nvrtc] = field(default_factory=list)
+    wheels: list[Wheel] = field(default_factory=list)
+    libraries: list[MainLibrary] = field(default_factory=list)
+    harvests: list[Harvest] = field(default_factory=list)
     skipped: list[Remark] = field(default_factory=list)
     withdrawn: set[tuple[object, ...]] = field(default_factory=set)
     """The keys of builds that an earlier harvest may have written, and that no longer install."""
+    outdated: set[tuple[object, ...]] = field(default_factory=set)
+    """The keys of wheels that were known, and that are no longer published as they were."""
 
 
 def describe(row: Build | Companion) -> str:
     return f"torch {row.torch}, CUDA {row.cuda}, {row.os} {row.machine}, {row.source}"
+
+
+def describe_wheel(row: Wheel) -> str:
+    platform = f"{row.os} {row.machine}" if row.os else row.kind
+    return f"{row.package} {row.version}{f' for CUDA {row.variant}' * bool(row.variant)}, {platform}, {row.source}"
 
 
 def disagreements(rows: HarvestedRows, catalog: Catalog) -> Iterator[Disagreement]:
@@ -62,6 +72,12 @@ def disagreements(rows: HarvestedRows, catalog: Catalog) -> Iterator[Disagreemen
     for companion in rows.companions:
         if known := companions.get(Catalog.companions.key(companion)):
             yield from _compare(f"{companion.package} for {describe(companion)}", known, companion, "version")
+    for package in dict.fromkeys(row.package for row in rows.wheels):
+        wheels = {Catalog.wheels.key(row): row for row in catalog.wheels_of(package)}
+        for wheel in rows.wheels:
+            if wheel.code != "unknown" and (listed_wheel := wheels.get(Catalog.wheels.key(wheel))):
+                columns = ("targets", "cuda", "cudnn", "torch_abi")
+                yield from _compare(describe_wheel(wheel), listed_wheel, wheel, *columns)
     for entries in rows.arch_entries:
         if listed := catalog.behaviour(catalog.arch_entries, entries.torch):
             yield from _compare(

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from packaging.version import Version
+
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.catalog import Table
 from cudaplan.catalog.records import Source
-from cudaplan.catalog.tables import read_table, write_table
+from cudaplan.catalog.tables import cell, read_table, write_table
 from cudaplan.text import decode
 from cudaplan_service.harvest.report import HarvestedRows
 
@@ -45,6 +47,9 @@ def store(rows: HarvestedRows, folder: Path, name: str, new_source: Source | Non
     def orphan(row: Any) -> bool:
         return Catalog.builds.key(row) in gone
 
+    def outdated(row: Any) -> bool:
+        return Catalog.wheels.key(row) in rows.outdated
+
     # In this order, no row ever points at one that is not there.
     steps: list[tuple[Table[Any], Path, Iterable[Any], Callable[[Any], bool]]] = [
         (Catalog.sources, folder / f"sources.{name}.csv", [new_source] if new_source else [], _never),
@@ -53,7 +58,12 @@ def store(rows: HarvestedRows, folder: Path, name: str, new_source: Source | Non
         (Catalog.nvrtc, folder / "nvrtc.csv", rows.nvrtc, _never),
         (Catalog.builds, builds, rows.builds, orphan),
         (Catalog.companions, companions, rows.companions, _never),
+        (Catalog.libraries, folder / "libraries.csv", rows.libraries, _never),
     ]
+    for package in dict.fromkeys(row.package for row in rows.wheels):
+        own = [row for row in rows.wheels if row.package == package]
+        steps.append((Catalog.wheels, folder / f"wheels.{package}.csv", own, outdated))
+    steps.append((Catalog.harvests, folder / "harvests.csv", rows.harvests, _never))
     counts = {path.name: _merge(table, path, list(new), drop) for table, path, new, drop in steps}
     return {file: count for file, count in counts.items() if count}
 
@@ -74,5 +84,15 @@ def _merge(table: Table[Any], path: Path, rows: list[Any], drop: Callable[[Any],
     if not rows and len(kept) == len(before):
         return 0
     merged = {table.key(row): row for row in (*kept, *rows)}
-    replace_file(path, write_table(table.record, sorted(merged.values(), key=table.key)))
+    replace_file(path, write_table(table.record, in_order(table, merged.values())))
     return len(merged)
+
+
+def in_order(table: Table[Any], rows: Iterable[Any]) -> list[Any]:
+    """By their keys: versions as versions, and the rest, which may be empty, as text."""
+
+    def key(row: Any) -> list[Any]:
+        values = (getattr(row, column) for column in table.key_columns)
+        return [value if isinstance(value, Version) else cell(value) for value in values]
+
+    return sorted(rows, key=key)
