@@ -76,13 +76,10 @@ def _elf_layout(elf: Any, size: int) -> Layout:
 
     # Relocatable code is only an input to the device linker, unless nothing was linked yet.
     gpu_code = spans(".nv_fatbin") or spans("__nv_relfatbin")
-    if not gpu_code:
-        return Layout()
     needed, versions = [], []
     for index, header in enumerate(headers):
         if header.sh_type == "SHT_DYNAMIC":
-            tags = islice(elf.get_section(index).iter_tags(), _MOST_DYNAMIC_TAGS)
-            needed += [tag.needed for tag in tags if tag.entry.d_tag == "DT_NEEDED"]
+            needed += _needed(elf, header)
         elif header.sh_type == "SHT_GNU_verneed" and header.sh_info < _MOST_DYNAMIC_TAGS:
             wants = (entry for _, entries in elf.get_section(index).iter_versions() for entry in entries)
             versions += [entry.name for entry in islice(wants, _MOST_DYNAMIC_TAGS)]
@@ -90,6 +87,15 @@ def _elf_layout(elf: Any, size: int) -> Layout:
     return Layout(
         gpu_code=gpu_code, constants=spans(".rodata"), needed=tuple(needed), glibc=max(glibc, default=None)
     )
+
+
+def _needed(elf: Any, dynamic: Any) -> list[str]:
+    # `iter_tags` would go through every section to find the string table.
+    strings = elf.get_section(dynamic.sh_link)
+    elf.stream.seek(dynamic.sh_offset)
+    count = min(dynamic.sh_size // elf.structs.Elf_Dyn.sizeof(), _MOST_DYNAMIC_TAGS)
+    tags = [elf.structs.Elf_Dyn.parse_stream(elf.stream) for _ in range(count)]
+    return [strings.get_string(tag.d_val) for tag in tags if tag.d_tag == "DT_NEEDED"]
 
 
 def _pe(file: IO[bytes], size: int) -> Layout:

@@ -5,6 +5,7 @@ import re
 import stat
 import sys
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -12,6 +13,7 @@ from packaging.version import Version
 
 from cudaplan.binaries import fatbin
 from cudaplan.binaries.formats import SIGNATURES, Span, read_layout
+from cudaplan.binaries.units import general_targets, majority_targets
 from cudaplan.errors import InputError, shown
 from cudaplan.model.hardware import Target
 
@@ -39,6 +41,8 @@ class Library:
     """Inside an archive, `archive!member`."""
     units: dict[frozenset[Target], int] = field(default_factory=dict)
     """How many units hold each set of targets. Empty for a file with no GPU code."""
+    embedded: dict[frozenset[Target], int] = field(default_factory=dict)
+    """Those of `units` that lie among its constants, outside the section for GPU code."""
     entries: dict[Target, int] = field(default_factory=dict)
     """How many entries there are for each target, as cuobjdump lists them."""
     declared: tuple[Target, ...] = ()
@@ -47,17 +51,20 @@ class Library:
     """The libraries that it links to."""
     glibc: Version | None = None
     """The newest glibc whose symbols it uses."""
+    ptx_isa: Version | None = None
+    """The newest version of its PTX."""
 
     @property
     def targets(self) -> tuple[Target, ...]:
-        """Those of the library as a whole: torch's own list, or else those in at least half of the units.
+        """Those of the library as a whole: torch's own list, or else the targets of its general kernels."""
+        if self.is_torch:
+            # torch 1.0 has no list, and its vendor kernels span more GPUs than its own.
+            return self.declared or majority_targets(self.units)
+        return general_targets(self.section_units or self.embedded)
 
-        The union would mislead: linked-in vendor code has targets that the library's own kernels lack.
-        """
-        total = sum(self.units.values())
-        return self.declared or tuple(
-            target for target in sorted(self.entries) if 2 * self.units_with(target) >= total
-        )
+    @property
+    def section_units(self) -> Counter[frozenset[Target]]:
+        return Counter(self.units) - Counter(self.embedded)
 
     @property
     def partial(self) -> tuple[Target, ...]:
@@ -84,12 +91,17 @@ class Library:
 
     @property
     def cuda_major(self) -> int | None:
-        """That of the CUDA runtime that it links to; unknown where the runtime is linked in."""
-        for name in self.needed:
-            match = re.match(r"libcudart(?:-\w+)?\.so\.([0-9]+)|libcudart\.\w+\.so\.([0-9]+)", name)
-            if match := match or re.match(r"(?i)cudart64_(1[0-9]|[89])", name):
-                return int(match[1] or match[2])
-        return None
+        """That of the CUDA libraries that it links to; unknown where they are linked in."""
+        return cuda_major_of(self.needed)
+
+
+def cuda_major_of(linked: Iterable[str]) -> int | None:
+    """From the name of the CUDA runtime or cuBLAS, the two that are numbered as CUDA is."""
+    for name in linked:
+        match = re.match(r"libcu(?:dart|blas)(?:[-.]\w+)?\.so\.([0-9]+)", name)
+        if match := match or re.match(r"(?i)cu(?:dart|blas)64_(1[0-9]|[89])", name):
+            return int(match[1])
+    return None
 
 
 def file_name(path: str) -> str:
@@ -121,26 +133,31 @@ def read_open_library(file: IO[bytes], path: str) -> Library:
     file.seek(0)
     if not file.read(4).startswith(SIGNATURES):
         raise BinaryError(path, "it is not a library, wheel or conda package" if size else "it is empty")
-    units: Counter[frozenset[Target]] = Counter()
-    entries: Counter[Target] = Counter()
     try:
         layout = read_layout(file, size)
-        for start, end in layout.gpu_code:
-            for unit in filter(None, fatbin.count_entries(file, start, end)):
-                units[frozenset(unit)] += 1
-                entries.update(unit)
+        units = [
+            unit for span in layout.gpu_code for unit in fatbin.section_units(file, *span) if unit.entries
+        ]
         declared = _gencode(file, layout.constants) if units and is_torch_library(path) else ()
+        # torch's own list settles what it supports, which saves a search through its constants.
+        constants = () if declared else layout.constants
+        embedded = [unit for span in constants for unit in fatbin.embedded_units(file, *span) if unit.entries]
     except NotImplementedError as error:
         raise BinaryError(path, str(error)) from None
     except ValueError as error:
         raise BinaryError(path, f"it is truncated or corrupt: {error}") from None
+    units += embedded
+    entries = Counter(target for unit in units for target in unit.entries.elements())
+    major, minor = max((unit.ptx_isa for unit in units), default=(0, 0))
     return Library(
         path=path,
-        units=dict(units),
+        units=dict(Counter(frozenset(unit.entries) for unit in units)),
+        embedded=dict(Counter(frozenset(unit.entries) for unit in embedded)),
         entries=dict(sorted(entries.items())),
         declared=declared,
         needed=layout.needed,
         glibc=layout.glibc,
+        ptx_isa=Version(f"{major}.{minor}") if major else None,
     )
 
 

@@ -1,4 +1,4 @@
-"""List the wheels on a simple package index, or in a folder."""
+"""List the files on a simple package index, on a page of links, or in a folder."""
 
 import hashlib
 import re
@@ -13,7 +13,7 @@ from packaging.version import Version
 from pypi_simple import ACCEPT_JSON_PREFERRED, ProjectPage
 
 from cudaplan.model.hardware import Machine, Os
-from cudaplan.model.versions import Python
+from cudaplan.model.versions import Python, normalised
 from cudaplan_service.harvest.measurements import PublishedFile
 from cudaplan_service.harvest.transport import MissingError, RefusedError, Transport, public
 
@@ -21,6 +21,7 @@ _PLATFORMS: dict[str, tuple[Os, Machine]] = {
     r"(many)?linux\w*_x86_64": ("linux", "x86_64"),
     r"(many)?linux\w*_aarch64": ("linux", "aarch64"),
     r"win_amd64": ("windows", "x86_64"),
+    "any": ("linux", "x86_64"),
 }
 _NAMED_MANYLINUX = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}
 
@@ -36,10 +37,15 @@ class WheelFile:
     python: Python | None
     """Unset for a wheel that serves several."""
     oldest_python: Python | None
-    """Set for a wheel built on Python's stable ABI."""
+    """Set for a wheel built on Python's stable ABI, or tagged as in `py39-none`."""
     requires_python: SpecifierSet
     folder: str
     """On an index with a folder for each CUDA, this wheel's."""
+
+    @property
+    def is_pure(self) -> bool:
+        """It is for every platform, not only for `os` and `machine`."""
+        return self.platform_tag == "any"
 
     def serves(self, python: Python) -> bool:
         if self.python:
@@ -67,46 +73,82 @@ class WheelFile:
 
 
 def list_wheels(transport: Transport, address: str, project: str) -> list[WheelFile]:
-    """The project's wheels for Linux and Windows, without the yanked ones; none where it is not there."""
-    if address.startswith("file:"):
-        return _in_folder(Path(url2pathname(urlsplit(address).path)), project)
-    url = f"{address.rstrip('/')}/{project}/"
+    """The project's wheels for Linux and Windows; none where it is not there."""
     try:
-        page = ProjectPage.from_response(transport.page(url, ACCEPT_JSON_PREFERRED), project)
+        files = list_files(transport, address, project)
     except MissingError:
         return []
-    except ValueError:
-        raise RefusedError(f"{public(url)} is not a page of a simple package index") from None
     except RefusedError:
         # An index on S3 answers 403 for what it lacks.
         if project == "torch":
             raise
         return []
-    wheels = (
-        _wheel(
-            PublishedFile(
-                project=project, filename=link.filename, url=link.url, sha256=link.digests.get("sha256", "")
-            ),
-            link.requires_python or "",
+    return [wheel for wheel in map(parse_wheel, files) if wheel and not wheel.is_pure]
+
+
+def list_files(transport: Transport, address: str, project: str) -> list[PublishedFile]:
+    """The project's files on an index or in a folder, without the yanked ones."""
+    if address.startswith("file:"):
+        return _in_folder(_path(address), project)
+    return _on_page(transport, f"{address.rstrip('/')}/{project}/", project)
+
+
+def list_links(transport: Transport, address: str, project: str) -> list[PublishedFile]:
+    """The project's files among the links of one page, or in a folder, as pip's --find-links reads them."""
+    if not address.startswith("file:"):
+        return _on_page(transport, address, project)
+    if _path(address).is_dir():
+        return _in_folder(_path(address), project)
+    with transport.open(address) as file:
+        return _linked(ProjectPage.from_html(project, file.read(), base_url=address), project)
+
+
+def _path(address: str) -> Path:
+    return Path(url2pathname(urlsplit(address).path))
+
+
+def _on_page(transport: Transport, url: str, project: str) -> list[PublishedFile]:
+    try:
+        return _linked(
+            ProjectPage.from_response(transport.page(url, ACCEPT_JSON_PREFERRED), project), project
+        )
+    except ValueError:
+        raise RefusedError(f"{public(url)} is not a page of links to packages") from None
+
+
+def _linked(page: ProjectPage, project: str) -> list[PublishedFile]:
+    files = (
+        PublishedFile(
+            project=project,
+            # As pip does: on a release page, a link's text is often not the file's name.
+            filename=file_name_in(link.url),
+            url=link.url,
+            sha256=link.digests.get("sha256", ""),
+            released=link.upload_time.date().isoformat() if link.upload_time else "",
+            requires_python=link.requires_python or "",
         )
         for link in page.packages
         if not link.is_yanked
     )
-    return [wheel for wheel in wheels if wheel]
+    return list(dict.fromkeys(files))
 
 
-def _in_folder(root: Path, project: str) -> list[WheelFile]:
-    wheels = []
-    for path in sorted(root.glob(f"**/{project.replace('-', '_')}-*.whl")):
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        wheels.append(
-            _wheel(PublishedFile(project=project, filename=path.name, url=path.as_uri(), sha256=digest), "")
-        )
-    return [wheel for wheel in wheels if wheel]
+def file_name_in(url: str) -> str:
+    return unquote(urlsplit(url).path).rpartition("/")[2]
 
 
-def _wheel(package: PublishedFile, requires_python: str) -> WheelFile | None:
+def _in_folder(root: Path, project: str) -> list[PublishedFile]:
+    files = []
+    for path in sorted(root.glob("**/*.whl")):
+        if normalised(path.name.partition("-")[0]) == project:
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            files.append(PublishedFile(project=project, filename=path.name, url=path.as_uri(), sha256=digest))
+    return files
+
+
+def parse_wheel(package: PublishedFile) -> WheelFile | None:
+    """None for a file that is not the project's wheel for CPython on Linux or Windows."""
     try:
         name, version, rebuild, _ = parse_wheel_filename(package.filename)
     except InvalidWheelFilename:
@@ -118,8 +160,9 @@ def _wheel(package: PublishedFile, requires_python: str) -> WheelFile | None:
     if name != package.project or not platform or not (cpython or "py3" in interpreter):
         return None
     python = Python(int(cpython[1]), int(cpython[2]), abi.endswith("t")) if cpython else None
+    floor = Python(3, int(interpreter[3:])) if re.fullmatch(r"py3[0-9]{1,2}", interpreter) else None
     try:
-        requires = SpecifierSet(requires_python)
+        requires = SpecifierSet(package.requires_python)
     except InvalidSpecifier:
         requires = SpecifierSet()
     folder = re.search(r"/(cu[0-9]{2,3}\w*)/[^/]*$", unquote(urlsplit(package.url).path))
@@ -131,7 +174,7 @@ def _wheel(package: PublishedFile, requires_python: str) -> WheelFile | None:
         machine=platform[1],
         platform_tag=platform_tag,
         python=None if abi.startswith("abi3") else python,
-        oldest_python=python if abi.startswith("abi3") else None,
+        oldest_python=python if abi.startswith("abi3") else floor,
         requires_python=requires,
         folder=folder[1] if folder else "",
     )

@@ -28,6 +28,9 @@ class PublishedFile:
     filename: str
     url: str
     sha256: str = ""
+    released: str = ""
+    """The upload date, where the index states it."""
+    requires_python: str = ""
 
 
 class Measurements:
@@ -36,7 +39,7 @@ class Measurements:
         self.cache = cache
         self.jobs = jobs
         self.again = again
-        self.fetched = 0
+        self.fetched: set[PublishedFile] = set()
         self.failed: list[Remark] = []
 
     def measure(self, packages: Iterable[PublishedFile]) -> dict[PublishedFile, Measurement]:
@@ -46,9 +49,17 @@ class Measurements:
         return {package: Measurement(**data) for package, data in self.run("build", method, packages).items()}
 
     def run(
-        self, kind: str, method: Callable[[IO[bytes], PublishedFile], Any], packages: Iterable[PublishedFile]
+        self,
+        kind: str,
+        method: Callable[[IO[bytes], PublishedFile], Any],
+        packages: Iterable[PublishedFile],
+        *,
+        counted: bool = True,
     ) -> dict[PublishedFile, Any]:
-        """Apply `method` to each file that has no cached result. A file that fails is left out, and noted."""
+        """Apply `method` to each file that has no cached result. A file that fails is left out, and noted.
+
+        A look at a small part of a file that is measured otherwise is not `counted` in `fetched`.
+        """
         wanted = list(dict.fromkeys(packages))
         results = {package: data for package in wanted if (data := self._cached(kind, package)) is not None}
         missing = [package for package in wanted if package not in results]
@@ -60,7 +71,7 @@ class Measurements:
                     package = futures[future]
                     try:
                         results[package] = future.result()
-                        self.fetched += 1
+                        self.fetched.update([package] * counted)
                         unreachable, outcome = 0, "read"
                     except (BinaryError, RefusedError, UnreachableError) as error:
                         unreachable += isinstance(error, UnreachableError)

@@ -18,7 +18,15 @@ from cudaplan.model.hardware import Machine, Os
 from cudaplan_service.harvest import addresses, nvrtc
 from cudaplan_service.harvest.conda_builds import harvest_channel
 from cudaplan_service.harvest.measurements import Measurements
-from cudaplan_service.harvest.report import HarvestedRows, Remark, Report, describe, disagreements
+from cudaplan_service.harvest.package_harvest import PackageRequest, harvest_packages
+from cudaplan_service.harvest.report import (
+    HarvestedRows,
+    Remark,
+    Report,
+    describe,
+    describe_wheel,
+    disagreements,
+)
 from cudaplan_service.harvest.scope import Scope
 from cudaplan_service.harvest.store import store
 from cudaplan_service.harvest.transport import RetryPolicy, Transport, public
@@ -33,6 +41,9 @@ class HarvestRequest:
     out: Path
     cache: Path
     index: str | None = None
+    find_links: str | None = None
+    packages: PackageRequest | None = None
+    """Other packages, in place of torch and its companions."""
     channels: tuple[str, ...] = ()
     """The channel to harvest, then any that supply its dependencies."""
     mirrors: dict[str, str] = field(default_factory=dict)
@@ -66,13 +77,11 @@ def harvest(request: HarvestRequest, progress: Callable[[str], None] = lambda te
             os=request.os,
             machine=request.machine,
         )
-        rows = (
-            _from_index(request, source, scope)
-            if source.kind == "wheel"
-            else _from_channel(request, source, scope)
-        )
+        rows = _read(request, source, scope)
         _drop_invalid_rows(rows, catalog, source)
-        new_source = source if rows.builds and source.name not in catalog.source else None
+        if rows.builds and not (request.torch or request.os or request.machine or measurements.failed):
+            rows.harvests.append(scope.completed("torch"))
+        new_source = source if (rows.builds or rows.wheels) and source.name not in catalog.source else None
         with filelock.FileLock(request.cache / "tables.lock"):
             counts = store(rows, request.out, source.name, new_source)
     except OSError as error:
@@ -80,7 +89,7 @@ def harvest(request: HarvestRequest, progress: Callable[[str], None] = lambda te
     return Report(
         source=source.name,
         rows=counts,
-        fetched=measurements.fetched,
+        fetched=len(measurements.fetched),
         disagreements=tuple(dict.fromkeys(disagreements(rows, catalog))),
         skipped=tuple(rows.skipped),
         failed=tuple(sorted(set(measurements.failed))),
@@ -93,14 +102,17 @@ def _catalog(out: Path) -> Catalog:
 
 def _source(request: HarvestRequest, catalog: Catalog) -> Source:
     """The source by that name, or a new one at the address given."""
-    if request.index and request.channels:
-        raise InputError("give --index or --channel, not both")
+    if sum(map(bool, (request.index, request.find_links, request.channels))) > 1:
+        raise InputError("give --index or --channel, not both, and --find-links with neither")
+    wheels = request.index or request.find_links
+    if request.find_links and request.source == "pypi":
+        raise InputError("a page of links is not PyPI; give the source a name of its own", field="source")
     if known := catalog.source.get(request.source):
-        if request.index if known.kind == "conda" else request.channels:
+        if wheels if known.kind == "conda" else request.channels:
             option = "--channel" if known.kind == "conda" else "--index"
             raise InputError(f"{known.name} is read with {option}; give a new source a name of its own")
         return known
-    if not (request.index or request.channels):
+    if not (wheels or request.channels):
         raise InputError(
             f"the source {shown(request.source)} is not known; for a new one, give --index or --channel",
             field="source",
@@ -110,11 +122,9 @@ def _source(request: HarvestRequest, catalog: Catalog) -> Source:
         raise InputError(f"name the source with a-z, 0-9 and hyphens, not {shown(public(request.source))}")
     source = Source(
         name=request.source,
-        kind="wheel" if request.index else "conda",
+        kind="wheel" if wheels else "conda",
         title=request.source,
-        address=public(
-            _index_address(request.index) if request.index else _channel_name(request.channels[0])
-        ),
+        address=public(_index_address(wheels) if wheels else _channel_name(request.channels[0])),
         reference="cudaplan harvest",
         evidence="measured",
     )
@@ -126,7 +136,7 @@ def _source(request: HarvestRequest, catalog: Catalog) -> Source:
 def _index_address(index: str) -> str:
     if "://" in index:
         return index.rstrip("/")
-    if not Path(index).is_dir():
+    if not Path(index).is_dir() and not (index.endswith((".html", ".htm")) and Path(index).is_file()):
         raise InputError(f"{shown(index)} is neither an address nor a folder", field="index")
     return Path(index).resolve().as_uri()
 
@@ -136,10 +146,28 @@ def _channel_name(channel: str) -> str:
     return channel.rstrip("/") if re.match(r"\w", channel) else addresses.conda_channel(channel)
 
 
+def _read(request: HarvestRequest, source: Source, scope: Scope) -> HarvestedRows:
+    if source.kind == "wheel":
+        return _from_index(request, source, scope)
+    if request.packages:
+        raise InputError(f"--package reads wheels, and {source.name} is a conda channel", field="package")
+    return _from_channel(request, source, scope)
+
+
 def _from_index(request: HarvestRequest, source: Source, scope: Scope) -> HarvestedRows:
-    given = request.index or request.mirrors.get(source.name) or source.address or addresses.pip_index()
-    address = scope.measurements.transport.add_address(_index_address(given))
+    given = (
+        request.find_links
+        or request.index
+        or request.mirrors.get(source.name)
+        or source.address
+        or addresses.pip_index()
+    )
+    # A page's relative links depend on its closing slash.
+    slash = "/" * (given == request.find_links and given.endswith("/"))
+    address = scope.measurements.transport.add_address(_index_address(given) + slash)
     scope.measurements.transport.progress(f"reading {public(address)}")
+    if request.packages:
+        return harvest_packages(scope, request.packages, address, is_page=bool(request.find_links))
     rows = harvest_index(scope, address)
     rows.nvrtc = nvrtc.on_index(scope, address) if request.nvrtc else []
     return rows
@@ -173,4 +201,6 @@ def _drop_invalid_rows(rows: HarvestedRows, catalog: Catalog, source: Source) ->
         row for row in rows.companions if Catalog.builds.key(row) in kept and usable(row, row.filename)
     ]
     rows.arch_entries = [row for row in rows.arch_entries if usable(row, f"torch {row.torch}'s arch list")]
+    rows.wheels = [row for row in rows.wheels if usable(row, describe_wheel(row))]
+    rows.harvests = [row for row in rows.harvests if any(it.package == row.package for it in rows.wheels)]
     rows.nvrtc = [row for row in rows.nvrtc if usable(row, f"NVRTC {row.version}")]

@@ -2,13 +2,14 @@
 
 import sys
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudaplan.catalog import Catalog, shipped
-from cudaplan.catalog.records import ArchEntries, Build
+from cudaplan.catalog.records import ArchEntries, Build, Harvest
 from cudaplan.model.hardware import Machine, Os
 from cudaplan.model.versions import matches
 from cudaplan_service.harvest.measure import Measurement
@@ -31,6 +32,9 @@ class Scope:
 
     def covers_platform(self, os: Os, machine: Machine) -> bool:
         return self.os in (None, os) and self.machine in (None, machine)
+
+    def completed(self, package: str) -> Harvest:
+        return Harvest(source=self.source, package=package, date=datetime.now(UTC).date().isoformat())
 
     def known(self, key: object) -> Build | None:
         return next((row for row in self.catalog.builds if Catalog.builds.key(row) == key), None)

@@ -19,6 +19,7 @@ from cudaplan_service.harvest.locations import Location, locate
 from cudaplan_service.harvest.measure import Measurement
 from cudaplan_service.harvest.report import HarvestedRows, Remark
 from cudaplan_service.harvest.scope import COMPANIONS, Scope, arch_entries, method, note
+from cudaplan_service.harvest.torch_metadata import with_metadata
 from cudaplan_service.harvest.transport import MissingError, public
 
 Variants = dict[WheelFile, list[WheelFile]]
@@ -49,7 +50,7 @@ def harvest_index(scope: Scope, address: str) -> HarvestedRows:
         else:
             advice = "pip could not tell it from PyPI's wheel; give it a local version, such as +cu128"
             rows.skipped.append(Remark(subject=wheel.package.filename, message=advice))
-    rows.builds = [build for _, build in builds.values()]
+    rows.builds = list(with_metadata(scope, dict(builds.values())))
     for package in COMPANIONS if builds else ():
         rows.companions += _companions(scope, address, package, dict(builds.values()))
     return rows
@@ -121,7 +122,12 @@ def _as_listed(scope: Scope, build: Build, wheel: WheelFile, found: Location) ->
         platform_tag=wheel.platform_tag,
         filename=found.filename,
         sha256=wheel.package.sha256,
+        released=_released(found.wheels) or build.released,
     )
+
+
+def _released(wheels: list[WheelFile]) -> str:
+    return min(wheel.package.released for wheel in wheels)
 
 
 def _pythons(wheels: list[WheelFile], among: Iterable[Python]) -> tuple[Python, ...]:
@@ -163,6 +169,7 @@ def _companions(
                 targets=measurement.parsed_targets,
                 filename=found.filename,
                 sha256=named.package.sha256,
+                released=_released(found.wheels),
                 reference=fit.reference,
                 evidence=fit.evidence,
             )
