@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from cudaplan.binaries.library import Library
+from cudaplan.binaries.main_library import gpu_code
 from cudaplan.binaries.paths import Contents
 from cudaplan.catalog import Catalog
 from cudaplan.model.artifact import Artifact
@@ -24,20 +25,13 @@ def by_package(libraries: Iterable[Library]) -> dict[str, list[Library]]:
     return packages
 
 
-def general_libraries(libraries: Iterable[Library]) -> list[Library]:
-    """Without the fast paths: code for `a` targets alone is loaded only on that GPU."""
-    return [library for library in libraries if not all(target.suffix == "a" for target in library.targets)]
-
-
 def artifact_of(name: str, libraries: Sequence[Library]) -> Artifact:
     """The package that these libraries make up. Its targets are empty where they hold no GPU code."""
     with_code = [library for library in libraries if library.units]
     if name == "torch":
         main = Contents(libraries=tuple(with_code)).torch
         return Artifact(name, targets=main.targets if main else (), reference=main.path if main else None)
-    # A package may keep a library for each family of GPUs, so it has the targets of them all.
-    targets = {target for library in with_code for target in library.targets or library.entries}
-    return Artifact(name, kind="built", targets=tuple(sorted(targets)))
+    return Artifact(name, kind="built", targets=gpu_code(None, with_code).targets)
 
 
 def judge_code(artifact: Artifact, stack: Stack, catalog: Catalog) -> Judgement:

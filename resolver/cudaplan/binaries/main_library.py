@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from cudaplan.binaries.archives import is_library
 from cudaplan.binaries.library import Library
-from cudaplan.binaries.units import general_targets
+from cudaplan.binaries.units import embedded_targets, general_targets
 from cudaplan.catalog.records import MainLibrary
 from cudaplan.model.hardware import Target
 
@@ -19,7 +19,7 @@ class GpuCode(NamedTuple):
     targets: tuple[Target, ...]
     """Empty where the libraries hold no GPU code."""
     embedded_targets: tuple[Target, ...]
-    """Where most kernels lie among the constants, and have other targets: those. Both sets are needed."""
+    """Those of a second set of kernels, which is needed as well."""
     ptx_isa: Version | None
 
 
@@ -66,6 +66,4 @@ def gpu_code(row: MainLibrary | None, libraries: Sequence[Library]) -> GpuCode:
     for library in libraries:
         section.update(library.section_units)
         embedded.update(library.embedded)
-    targets = general_targets(section or embedded)
-    second = general_targets(embedded) if embedded.total() > section.total() else ()
-    return GpuCode(targets, () if second == targets else second, isa)
+    return GpuCode(general_targets(section or embedded), embedded_targets(section, embedded), isa)

@@ -1,7 +1,8 @@
 """Find the libraries in whatever a path names: a file, an archive or a folder."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from cudaplan.binaries.archives import (
@@ -12,9 +13,12 @@ from cudaplan.binaries.archives import (
     read_member,
     reading,
 )
+from cudaplan.binaries.distributions import Distribution
 from cudaplan.binaries.formats import SIGNATURES
 from cudaplan.binaries.library import BinaryError, Library, open_file, read_open_library
 from cudaplan.errors import OutsideError, shown
+
+_METADATA = re.compile(r"(?:^|site-packages/)([^/]+\.dist-info)/METADATA$")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +27,8 @@ class Contents:
     """Those that hold GPU code, by path."""
     unreadable: tuple[BinaryError, ...] = ()
     """Damaged libraries inside a folder or an archive: one of them does not hide the rest."""
+    distribution: Distribution | None = None
+    """The package that a wheel or a conda package holds."""
 
     @property
     def torch(self) -> Library | None:
@@ -38,22 +44,30 @@ class Contents:
 def read_path(path: str | os.PathLike[str], *, limit: int = EXPANSION_LIMIT) -> Contents:
     """Read a library, a wheel, a conda package, or every library under a folder such as an environment."""
     path = os.fspath(path)
-    found = list(_folder(path) if os.path.isdir(path) else _file(path, limit))
+    packages: set[Distribution | None] = set()
+
+    def wanted(member: str) -> bool:
+        if match := _METADATA.search(member):
+            packages.add(Distribution.of(match[1]))
+        return is_library(member)
+
+    found = list(_folder(path) if os.path.isdir(path) else _file(path, wanted, limit))
     found.sort(key=lambda item: item.path)
     return Contents(
         libraries=tuple(item for item in found if isinstance(item, Library) and item.units),
         unreadable=tuple(item for item in found if isinstance(item, BinaryError)),
+        distribution=packages.pop() if len(packages) == 1 else None,
     )
 
 
-def _file(path: str, limit: int) -> Iterator[Library | BinaryError]:
+def _file(path: str, wanted: Callable[[str], bool], limit: int) -> Iterator[Library | BinaryError]:
     with open_file(path) as file:
         if not is_archive(file.read(4)):
             yield read_open_library(file, path)
             return
         try:
             with reading(path):
-                for name, stream in members(file, path, is_library, limit):
+                for name, stream in members(file, path, wanted, limit):
                     try:
                         yield read_member(stream, f"{path}!{name}")
                     except BinaryError as error:

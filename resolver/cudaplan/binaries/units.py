@@ -27,6 +27,14 @@ def general_targets(units: Units) -> tuple[Target, ...]:
     return tuple(sorted(max(common or units, key=rank, default=())))
 
 
+def embedded_targets(section: Units, embedded: Units) -> tuple[Target, ...]:
+    """Where most kernels lie among the constants, and have other targets than the rest: those."""
+    if not section or sum(embedded.values()) <= sum(section.values()):
+        return ()
+    targets = general_targets(embedded)
+    return () if targets == general_targets(section) else targets
+
+
 def majority_targets(units: Units) -> tuple[Target, ...]:
     """Those in at least half of the units."""
     counts: Counter[Target] = Counter()

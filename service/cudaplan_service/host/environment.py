@@ -14,8 +14,9 @@ from urllib.request import url2pathname
 
 from cudaplan.binaries import BinaryError, Library, read_library
 from cudaplan.binaries.archives import is_library
-from cudaplan.binaries.artifacts import artifact_of, by_package, general_libraries
+from cudaplan.binaries.artifacts import artifact_of, by_package
 from cudaplan.binaries.library import is_torch_library
+from cudaplan.binaries.main_library import general_libraries
 from cudaplan.binaries.version_file import read_version_file
 from cudaplan.errors import InputError, shown
 from cudaplan.text import decode

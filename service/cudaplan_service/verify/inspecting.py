@@ -8,8 +8,9 @@ from packaging.version import Version
 
 from cudaplan.binaries import BinaryError, Contents, Library, read_library, read_path
 from cudaplan.binaries.archives import is_library
-from cudaplan.binaries.artifacts import artifact_of, general_libraries, judge_code
+from cudaplan.binaries.artifacts import artifact_of, judge_code
 from cudaplan.binaries.library import is_torch_library
+from cudaplan.binaries.main_library import general_libraries
 from cudaplan.errors import OutsideError
 from cudaplan.model.artifact import Artifact
 from cudaplan.model.hardware import Target

@@ -21,6 +21,7 @@ _VERDICTS = {
     "partial": "only some kernels run",
     "no": "does not run",
 }
+_ROLES = {"main": "main library", "optional": "optional", "other_cuda": "for another CUDA"}
 
 
 @click.command("inspect")
@@ -72,7 +73,8 @@ def command(
     if result.unreadable:
         raise SystemExit(2)
     # Asked about a GPU, a build that left CUDA out is a fault too.
-    if any(finding.severity == "error" for finding in result.findings) or (gpus and result.without_gpu_code):
+    lacks_code = gpus and set(result.without_gpu_code) - set(result.by_design)
+    if lacks_code or any(finding.severity == "error" for finding in result.findings):
         raise SystemExit(1)
 
 
@@ -85,15 +87,15 @@ def _version(name: str, text: str | None, parse: Callable[[str], Version]) -> Ve
 
 def _lines(result: "Inspection") -> Iterator[str]:
     for file in result.files:
-        yield click.style(_plain(file.path), bold=True) + (
-            "" if file.kind == "library" else f" ({file.kind})"
-        )
+        labels = [file.kind] * (file.kind != "library") + ([_ROLES[file.role]] if file.role else [])
+        yield click.style(_plain(file.path), bold=True) + (f" ({', '.join(labels)})" if labels else "")
         if file.targets:
             yield f"  targets: {' '.join(file.targets)}"
         if file.partial_targets:
             yield f"  only in some kernels: {' '.join(file.partial_targets)}"
         yield from (f"  {gpu}: {_VERDICTS[runs]}" for gpu, runs in file.runs.items())
-    yield from (f"{_plain(path)}: no GPU code" for path in result.without_gpu_code)
+    for path in result.without_gpu_code:
+        yield f"{_plain(path)}: no GPU code{', and the package needs none' * (path in result.by_design)}"
     if result.findings:
         yield heading("Findings")
         yield from finding_lines(map(_plain_finding, result.findings))
