@@ -39,6 +39,8 @@ def site(tmp_path_factory):
     add_wheel(folder / "simple", "torch", "2.4.1", mark="pypi")
     add_wheel(folder / "simple", "torch", "2.4.1+cpu", mark="the trap")
     add_wheel(folder / "whl" / "cu121", "torch", "2.4.1+cu121", mark="cu121")
+    for name, version in (("extra", "1.0"), ("extra", "2.0"), ("other", "1.0")):
+        add_wheel(folder / "simple", name, version, mark=version)
     # The stand-in wheel runs on the Python of these tests, which may be newer than the real one's.
     real = next(
         b for b in shipped().builds if (b.version, b.source, b.machine) == ("2.4.1", "pypi", "x86_64")
@@ -127,3 +129,15 @@ def from_conda_forge(program, tmp_path_factory):
         return prefix
 
     return create
+
+
+@pytest.fixture
+def pip_calls(machine):
+    """A Python whose venv only records its calls: a real one takes seconds, and test_sh.py has that."""
+    machine.environment["PYTHON"] = machine.tool(
+        "recording-python",
+        f'case $0 in */bin/python) echo "$TORCH_CUDA_ARCH_LIST $*" >>"{machine.folder}/calls"; exit ;; esac\n'
+        f'[ "$2" = venv ] || exec "{sys.executable}" -IS "$@"\n'
+        'mkdir "$3/bin" && cp "$0" "$3/bin/python" && cp "$0" "$3/bin/pip" && touch "$3/bin/activate"',
+    )
+    return lambda: (machine.folder / "calls").read_text()

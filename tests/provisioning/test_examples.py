@@ -14,18 +14,6 @@ PYTHON = "{}.{}".format(*sys.version_info)
 QUERY = "torch 2.4.1 pypi"
 
 
-@pytest.fixture
-def pip_calls(machine):
-    """A Python whose venv only records its calls: a real one takes seconds, and test_sh.py has that."""
-    machine.environment["PYTHON"] = machine.tool(
-        "recording-python",
-        f'case $0 in */bin/python) echo "$TORCH_CUDA_ARCH_LIST $*" >>"{machine.folder}/calls"; exit ;; esac\n'
-        f'[ "$2" = venv ] || exec "{sys.executable}" -IS "$@"\n'
-        'mkdir "$3/bin" && cp "$0" "$3/bin/python" && touch "$3/bin/activate"',
-    )
-    return lambda: (machine.folder / "calls").read_text()
-
-
 def test_the_shell_example_passes_shellcheck(program):
     assert subprocess.run([program("shellcheck"), EXAMPLES / "provision.sh"]).returncode == 0
 

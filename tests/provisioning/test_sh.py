@@ -99,11 +99,43 @@ def test_prerequisites_are_checked_first(site, machine, tool, body, said):
     assert (done.returncode, said in done.stderr, machine.prefix.exists()) == (1, True, False)
 
 
+def toolkit(folder, complete=True):
+    nvcc = (
+        f"#!/bin/sh\necho 'Cuda compilation tools, release 12.1, V12.1.105'\necho '#$ _HERE_={folder}/bin'\n"
+    )
+    for name in ("bin/nvcc", "include/cuda_runtime.h", "lib64/libcudart.so")[: 3 if complete else 1]:
+        (folder / name).parent.mkdir(parents=True)
+        (folder / name).write_text(nvcc)
+        (folder / name).chmod(0o755)
+    return folder
+
+
+@pytest.mark.parametrize("variable", ["CUDA_HOME", "CUDA_PATH"])
+def test_the_folder_that_torch_would_take_must_hold_the_toolkit(site, machine, variable):
+    machine.has(RTX_3090)
+    partial = toolkit(machine.folder / "partial", complete=False)
+    variables = {"CUDA_HOME": "", "CXX": machine.tool("g++", "echo 11.4.0"), variable: str(partial)}
+    done = machine.sh(site.script(**PLAN, needs=("extensions",)), **variables)
+    assert f"the CUDA toolkit in {partial}, which lacks" in done.stderr
+    assert (done.returncode, machine.prefix.exists()) == (1, False)
+
+
+def test_behind_a_wrapper_the_real_toolkit_is_found_and_kept(site, machine, pip_calls):
+    machine.has(RTX_3090)
+    real = toolkit(machine.folder / "cuda $12")
+    machine.tool("nvcc", f"exec '{real}/bin/nvcc'")
+    variables = {"CUDA_HOME": "", "CUDA_PATH": "", "CXX": machine.tool("g++", "echo 11.4.0")}
+    done = machine.sh(site.script(**PLAN, needs=("extensions",)), **variables)
+    assert done.returncode == 0, done.stderr
+    kept = machine.sh('. "$CUDAPLAN_ENV/bin/cudaplan-variables.sh"; echo "$CUDA_HOME"', **variables)
+    assert kept.stdout == f"{real}\n"
+
+
 def test_a_folder_that_holds_anything_else_is_left_alone(site, machine):
     machine.has(RTX_3090)
     machine.prefix.mkdir()
     (machine.prefix / "thesis.tex").write_text("mine")
-    done = machine.sh(site.script(**PLAN))
+    done = machine.sh(site.script(**PLAN), CUDAPLAN_UPDATE="1")
     assert "holds something other than this plan" in done.stderr
     assert [path.name for path in machine.prefix.iterdir()] == ["thesis.tex"]
 
@@ -191,6 +223,16 @@ def test_the_conda_path_installs_after_a_failed_run_and_again(site, machine, pro
         line.partition(" --index-url")[0] for line in (machine.prefix / "calls").read_text().splitlines()
     ]
     assert calls == ["8.6+PTX -m pip install torch===2.4.1", "8.6+PTX -c import torch"] * 2
+
+    add_conda_packages(site.folder / "lab", [("ffmpeg", "6.1", "0", {"bin/ffmpeg": b"#"})])
+    more = PLAN | {"channels": (f"{site.settings.mirrors.pypi.removesuffix('/simple')}/lab",)}
+    variables["CUDAPLAN_UPDATE"] = "1"
+    history = (machine.prefix / "conda-meta" / "history").read_text()
+    assert machine.sh(site.script(**more, conda_packages=("absent",)), **variables).returncode == 1
+    assert (machine.prefix / "conda-meta" / "history").read_text() == history
+    done = machine.sh(site.script(**more, conda_packages=("ffmpeg",)), **variables)
+    assert (done.returncode, "made anew" in done.stderr) == (0, False), done.stderr
+    assert (machine.prefix / "bin" / "ffmpeg").exists()
 
 
 @pytest.mark.slow

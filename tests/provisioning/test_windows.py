@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from cudaplan.errors import FileRefusedError
+from tests.provisioning.test_updating import INSTALLED, check_updates
 from tests.support.nvidia_smi import K80, RTX_3090, T4
 
 PLAN = {"gpus": ("RTX 3090",), "torch": "2.4.1+cu121", "python": "3.11"}
@@ -49,6 +50,7 @@ def powershell(site, machine, pwsh):
         quiet |= {"DOTNET_ROOT": str(pwsh.parent.parent / "lib" / "dotnet"), "HOME": str(machine.folder)}
         quiet["PATH"] = machine.environment["PATH"] + os.pathsep + str(pwsh.parent)
         command = "try { ./install.ps1 } catch { [Console]::Error.WriteLine($_.Exception.Message); exit 1 }"
+        quiet["CUDA_HOME"] = ""
         return machine.run(pwsh, "-NoProfile", "-NonInteractive", "-Command", command, **quiet | variables)
 
     return run
@@ -61,6 +63,18 @@ def test_powershell_refuses_the_wrong_machine(machine, powershell, fields, cards
     done = powershell(fields, PYTHON="false")
     assert (done.returncode, machine.prefix.exists()) == (1, False)
     assert said in done.stderr
+
+
+@pytest.mark.slow
+def test_powershell_checks_the_toolkit_that_torch_would_take(machine, powershell):
+    machine.has(RTX_3090, driver="560.94")
+    fields, home = PLAN | {"needs": ("extensions",)}, machine.folder / "cuda"
+    for name in ("bin/nvcc.exe", "include/cuda_runtime.h", "lib/x64/cudart.lib"):
+        assert "would not find the CUDA 12.1" in powershell(fields, PYTHON="true", CUDA_PATH=str(home)).stderr
+        (home / name).parent.mkdir(parents=True)
+        (home / name).write_text("#!/bin/sh\necho 'release 12.1, V12.1.105'\n")
+        (home / name).chmod(0o755)
+    assert "cl.exe is not on PATH" in powershell(fields, PYTHON="true", CUDA_PATH=str(home)).stderr
 
 
 @pytest.mark.slow
@@ -83,6 +97,12 @@ def test_powershell_installs_twice_into_a_venv(machine, powershell):
     report = "import os, torch; print(torch.MARK, os.environ['TORCH_CUDA_ARCH_LIST'])"
     assert machine.run(machine.prefix / "bin" / "python", "-c", report).stdout == "cu121 8.6+PTX\n"
     assert "something other than this plan" in powershell(fields, PYTHON="", CUDAPLAN_ENV="other").stderr
+    python = machine.prefix / "bin" / "python"
+    check_updates(
+        machine,
+        lambda more, **variables: powershell(fields | more, PYTHON="", **variables),
+        lambda: machine.run(python, "-c", INSTALLED).stdout.split(),
+    )
 
 
 @pytest.mark.slow
@@ -166,3 +186,9 @@ def test_cmd_installs_twice_with_windows_python(machine, cmd, wine, program, fro
     assert seen.stdout.split() == ["cu121", "8.6+PTX"]
     other = cmd(PLAN | {"packages": ("timm",)}, [RTX_3090], PYTHON=python)
     assert "something other than this plan" in other.stdout + other.stderr
+    installed = (program("wine"), machine.prefix / "Scripts" / "python.exe", "-c", INSTALLED)
+    check_updates(
+        machine,
+        lambda more, **variables: cmd(PLAN | more, [RTX_3090], PYTHON=python, **variables),
+        lambda: machine.run(*installed, **wine).stdout.split(),
+    )

@@ -28,7 +28,11 @@ def test_environment_yml_for_a_wheel():
     assert yaml.safe_load(file("environment.yml", "V100 + torch 1.7")) == {
         "name": "cudaplan",
         "channels": ["conda-forge"],
-        "dependencies": ["python=3.9", "pip", {"pip": ["torch===1.7.1", "numpy<2"]}],
+        "dependencies": [
+            "conda-forge::python=3.9",
+            "conda-forge::pip",
+            {"pip": ["torch===1.7.1", "numpy<2"]},
+        ],
         "variables": {"TORCH_CUDA_ARCH_LIST": "7.0+PTX"},
     }
 
@@ -42,7 +46,7 @@ def test_extension_packages_are_not_built_by_conda_env_create():
     text = file("environment.yml", "A100 torch 2.5", extension_packages=("flash-attn",))
     assert "flash-attn" not in json.dumps(yaml.safe_load(text))
     assert "# pip install --no-build-isolation --no-cache-dir --no-binary flash-attn flash-attn" in text
-    assert "cuda-nvcc=12.4" in yaml.safe_load(text)["dependencies"]
+    assert "conda-forge::cuda-nvcc=12.4" in yaml.safe_load(text)["dependencies"]
 
 
 def test_the_dockerfile_sets_the_list_with_env_before_it_builds():
@@ -57,6 +61,60 @@ def test_the_dockerfile_keeps_gcc_within_torchs_own_limit():
     assert "FROM nvidia/cuda:11.3.1-cudnn8-devel-ubuntu20.04" in file(
         "Dockerfile", "A100 torch 1.12 cu113 extensions"
     )
+
+
+def test_a_cuda_base_image_starts_on_every_driver_that_the_plan_allows():
+    lines = file("Dockerfile", "RTX 3090 torch 2.7.1+cu126 extensions").splitlines()
+    assert "# Needs driver >=525. Install NVIDIA's driver for the host." in lines
+    assert {'ENV NVIDIA_REQUIRE_CUDA="cuda>=12.0"', "RUN rm -rf /usr/local/cuda/compat"} <= set(lines)
+
+
+@pytest.mark.parametrize("query", ["T4", "T4 conda", "T4 torch 2.7 extensions"])
+def test_every_image_finds_the_driver_that_gke_mounts(query):
+    assert 'PATH="$PATH:/usr/local/nvidia/bin" LD_LIBRARY_PATH="/usr/local/nvidia/lib64"' in file(
+        "Dockerfile", query
+    )
+
+
+def test_an_image_has_git_for_a_package_that_needs_it():
+    text = file("Dockerfile", "T4", packages=("x @ git+https://m.example/x",))
+    assert " git \\\n" in text
+
+
+def test_an_image_registry_loses_its_scheme():
+    assert "FROM images.example/t/team/python:" in file(
+        "Dockerfile", "T4", Mirrors(image_registry="https://images.example/t/team/")
+    )
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_format_has_the_name_and_the_conda_packages_or_says_that_it_cannot(format):
+    assert (
+        "my-lab" in file(format, "A100 torch 2.14", name="my-lab").partition("Environment: my-lab.")[2]
+        or format == "requirements.txt"
+    )
+    fields = {"conda_packages": ("ffmpeg=6.1",), "channels": ("bioconda",)}
+    if format in ("requirements.txt", "pyproject.toml"):
+        with pytest.raises(cudaplan.FileRefusedError, match="cannot install ffmpeg"):
+            file(format, "A100 torch 2.14", **fields)
+    else:
+        text = file(format, "A100 torch 2.14", **fields).partition("  - pip:")[0]
+        assert "ffmpeg=6.1" in text
+        assert "bioconda" in text
+
+
+def test_a_project_is_not_named_like_one_of_its_packages():
+    for name, project in (("lab", "lab"), ("Timm", "Timm-environment")):
+        assert (
+            tomllib.loads(file("pyproject.toml", "T4", name=name, packages=("timm",)))["project"]["name"]
+            == project
+        )
+
+
+def test_a_batch_file_doubles_the_percent_signs_that_the_prompt_does_not():
+    package = "x @ https://m.example/x-1%2Bcu121-py3-none-any.whl"
+    assert package.replace("%", "%%") in file("cmd", "T4", packages=(package,))
+    assert package in cudaplan.resolve("T4 windows", packages=[package]).plan.commands[0]
 
 
 def test_cmd_has_no_quotes_in_the_value_and_implies_windows():

@@ -5,12 +5,10 @@ from packaging.specifiers import SpecifierSet
 from cudaplan.catalog.records import Image
 from cudaplan.errors import FileRefusedError
 from cudaplan.model.answer import Answer, Plan
-from cudaplan.render.header import header
+from cudaplan.render.header import comment, header
 from cudaplan.render.manifests import conda_specs
 from cudaplan.resolution import Resolver
 from cudaplan.resolution.commands import join, pip_build, pip_install
-
-_PREFIX = "/opt/cudaplan"
 
 
 def dockerfile(answer: Answer, plan: Plan, resolver: Resolver) -> str:
@@ -26,17 +24,30 @@ def dockerfile(answer: Answer, plan: Plan, resolver: Resolver) -> str:
             f"Extensions need nvcc {plan.nvcc}, and no nvidia/cuda image with it and a fitting gcc is known to "
             "exist (NVIDIA deletes old tags). Use a newer CUDA, or the sh script on an image of your own."
         )
-    only_python = not plan.conda.specs and not needs.keys() - {"python", "driver", "glibc"}
+    only_python = not (plan.conda.specs or needs.keys() - {"python", "driver", "glibc"} or _needs_git(plan))
     slim = _image(plan, resolver, "python", plan.python) if only_python else None
     if slim:
         lines.append(f"FROM {_named(slim, resolver)}")
         python = "python"
     else:
         lines += _conda_stage(plan, resolver, toolkit)
-        python = f"/opt/conda/bin/conda run --no-capture-output --prefix {_PREFIX} python"
-    if not toolkit:
+        python = f"/opt/conda/bin/conda run --no-capture-output --prefix {_prefix(plan)} python"
+    if plan.name:
+        lines.append(f'LABEL org.opencontainers.image.title="{plan.name}"')
+    if toolkit:
+        lines += comment(
+            [
+                "The base image asks for a driver of its own minor version, and on an older one it loads its",
+                "forward-compatibility libraries, which refuse a GeForce. This plan needs neither.",
+            ]
+        )
+        lines.append(f'ENV NVIDIA_REQUIRE_CUDA="cuda>={toolkit.version.partition(".")[0]}.0"')
+        lines.append("RUN rm -rf /usr/local/cuda/compat")
+    else:
         # NVIDIA's own images set these; the container runtime needs them to mount the driver.
         lines.append("ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility")
+    lines += comment(["GKE mounts the driver here, and sets no path to it."])
+    lines.append('ENV PATH="$PATH:/usr/local/nvidia/bin" LD_LIBRARY_PATH="/usr/local/nvidia/lib64"')
     lines += [f'ENV {name}="{value}"' for name, value in plan.env.items()]
     if plan.requirements:
         lines.append(f"RUN {python} -m pip {join(pip_install(plan), 'sh')} --no-cache-dir")
@@ -45,10 +56,18 @@ def dockerfile(answer: Answer, plan: Plan, resolver: Resolver) -> str:
     if not slim:
         # Activation is what points builds at conda's compilers.
         lines.append(
-            f'ENTRYPOINT ["/opt/conda/bin/conda", "run", "--no-capture-output", "--prefix", "{_PREFIX}"]'
+            f'ENTRYPOINT ["/opt/conda/bin/conda", "run", "--no-capture-output", "--prefix", "{_prefix(plan)}"]'
         )
         lines.append('CMD ["python"]')
     return "\n".join(lines) + "\n"
+
+
+def _prefix(plan: Plan) -> str:
+    return f"/opt/envs/{plan.name}" if plan.name else "/opt/cudaplan"
+
+
+def _needs_git(plan: Plan) -> bool:
+    return any("git+" in package for package in (*plan.requirements, *plan.extension_packages))
 
 
 def _conda_stage(plan: Plan, resolver: Resolver, toolkit: Image | None) -> list[str]:
@@ -63,16 +82,16 @@ def _conda_stage(plan: Plan, resolver: Resolver, toolkit: Image | None) -> list[
             spec for need in plan.prerequisites if need.name in ("nvcc", "g++") for spec in need.conda
         }
         specs = [spec for spec in specs if spec not in in_image or spec in plan.conda.specs]
-    if any("git+" in package for package in (*plan.requirements, *plan.extension_packages)):
+    if _needs_git(plan):
         specs.append("git")
     channels = plan.conda.channels or (resolver.mirrors.channel("conda-forge"),)
     options = ["--yes", "--override-channels", *(word for name in channels for word in ("--channel", name))]
     return [
         *lines,
-        f"RUN CONDA_OVERRIDE_CUDA={plan.cuda} /opt/conda/bin/conda create --prefix {_PREFIX} "
+        f"RUN CONDA_OVERRIDE_CUDA={plan.cuda} /opt/conda/bin/conda create --prefix {_prefix(plan)} "
         f"{join([*options, *specs], 'sh')} \\",
         "    && /opt/conda/bin/conda clean --all --yes",
-        f'ENV PATH="{_PREFIX}/bin:$PATH"',
+        f'ENV PATH="{_prefix(plan)}/bin:$PATH"',
     ]
 
 
@@ -91,4 +110,4 @@ def _image(plan: Plan, resolver: Resolver, kind: str, version: str | None) -> Im
 
 def _named(image: Image, resolver: Resolver) -> str:
     registry = resolver.mirrors.image_registry
-    return f"{registry.rstrip('/')}/{image.image}" if registry else image.image
+    return f"{registry}/{image.image}" if registry else image.image

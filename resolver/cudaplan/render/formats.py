@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from cudaplan.errors import FileRefusedError, InputError, nearest, shown
 from cudaplan.model.answer import Answer, Plan, Request
+from cudaplan.render.cmd import cmd_script
 from cudaplan.render.dockerfile import dockerfile
 from cudaplan.render.manifests import environment_yml, pyproject_toml, requirements_txt
 from cudaplan.render.posix import sh_script
-from cudaplan.render.windows import cmd_script, powershell_script
+from cudaplan.render.powershell import powershell_script
 from cudaplan.request.query import read_query
 from cudaplan.resolution import Resolver
 

@@ -5,51 +5,12 @@ from packaging.specifiers import SpecifierSet
 from cudaplan.errors import FileRefusedError
 from cudaplan.model.answer import Answer, Plan, Prerequisite
 from cudaplan.model.versions import Python, version_of
+from cudaplan.render import updating
 from cudaplan.render.gpu_check import SKIP_HINT, expected_gpus, planned_for
 from cudaplan.render.header import header
+from cudaplan.render.sh_functions import CHECK_GPUS, CLAIM, FIND_TOOLKIT, NUMBER, START
 from cudaplan.resolution import Resolver
 from cudaplan.resolution.commands import conda_options, join, pip_steps, quote, set_variable
-
-_START = """\
-# Installs into $CUDAPLAN_ENV (default: ./cudaplan-env). Where no GPU is in sight, as on a login node,
-# set CUDAPLAN_SKIP_GPU_CHECK=1.
-set -eu
-
-fail() {
-    printf 'cudaplan: %s\\n' "$*" >&2
-    exit 1
-}
-"""
-
-_NUMBER = """\
-number() {
-    printf '%s\\n' "$1" | awk -F. '{ printf "%d", $1 * 1000000 + $2 * 1000 + $3 }'
-}
-"""
-
-_CHECK_GPUS = """\
-refuse() {
-    fail "this machine has $name ($kind) on driver $driver. The plan is for @PLANNED@." '@HINT@'
-}
-
-check_gpus() {
-    command -v nvidia-smi >/dev/null || fail 'nvidia-smi was not found: is the NVIDIA driver installed? @HINT@'
-    gpus=$(nvidia-smi --query-gpu=compute_cap,driver_version,name --format=csv,noheader 2>/dev/null) ||
-        gpus=$(nvidia-smi --query-gpu=pci.device_id,driver_version,name --format=csv,noheader) ||
-        fail "nvidia-smi failed: $gpus"
-    [ -n "$gpus" ] || fail 'nvidia-smi lists no GPU.'
-    printf '%s\\n' "$gpus" | tr -d '\\r' | while IFS=', ' read -r kind driver name; do
-        case $(printf '%s' "$kind" | tr '[:upper:]' '[:lower:]' | sed 's/^0x\\(....\\)10de$/\\1/') in
-@CASES@
-            *) refuse ;;
-        esac
-        if [ "$lowest" -gt 0 ]; then
-            case $driver in [0-9]*) ;; *) refuse ;; esac
-            if [ "${driver%%.*}" -lt "$lowest" ] || [ "${driver%%.*}" -gt "$highest" ]; then refuse; fi
-        fi
-    done
-}
-"""
 
 _VERSION_OF = {
     "glibc": "getconf GNU_LIBC_VERSION 2>/dev/null | cut -d' ' -f2",
@@ -58,6 +19,7 @@ _VERSION_OF = {
     "gcc": '"${CC:-gcc}" -dumpfullversion -dumpversion 2>/dev/null || true',
     "python": '"$python" -c \'import sys; print("%d.%d" % sys.version_info[:2])\' 2>/dev/null || true',
 }
+_PRINT_CUDA_HOME = r"""printf '%s\n' "$CUDA_HOME" | sed 's/[\\"$`]/\\&/g; s/.*/export CUDA_HOME="&"/'"""
 _FIRST_FREE_THREADED = Python(3, 13)
 _TESTS = {">=": "-ge", ">": "-gt", "<=": "-le", "<": "-lt", "==": "-eq"}
 
@@ -76,7 +38,7 @@ def sh_script(answer: Answer, plan: Plan, resolver: Resolver) -> str:
         '[ "${CUDAPLAN_SKIP_GPU_CHECK:-}" = 1 ] || check_gpus',
         # pip would count what is on the caller's PYTHONPATH as installed.
         "unset PYTHONPATH PYTHONHOME",
-        "prefix=${CUDAPLAN_ENV:-cudaplan-env}",
+        f"prefix=${{CUDAPLAN_ENV:-{updating.default_folder(plan)}}}",
         "case $prefix in /*) ;; *) prefix=$PWD/$prefix ;; esac",
         *(_with_conda(plan) if plan.conda.specs else _with_venv(plan)),
     ]
@@ -84,9 +46,11 @@ def sh_script(answer: Answer, plan: Plan, resolver: Resolver) -> str:
         [
             "#!/bin/sh",
             *header(answer, plan),
-            _START,
-            *[_NUMBER] * any("$(number " in line for line in body),
+            START.replace("@FOLDER@", updating.default_folder(plan)),
+            *[NUMBER] * any("$(number " in line for line in body),
             _check_gpus(answer, resolver),
+            *[FIND_TOOLKIT.replace("@NVCC@", plan.nvcc or "")] * _uses_host_toolkit(plan),
+            _claim_prefix(plan),
             "main() {",
             *(f"    {line}" for line in body),
             "}",
@@ -103,12 +67,15 @@ def _check_gpus(answer: Answer, resolver: Resolver) -> str:
         f"            {'|'.join([gpu.capability, *gpu.pci_ids])}) lowest={gpu.lowest_driver} highest={gpu.highest_driver} ;;"
         for gpu in expected
     )
-    text = _CHECK_GPUS.replace("@CASES@", "\n".join(cases))
+    text = CHECK_GPUS.replace("@CASES@", "\n".join(cases))
     return text.replace("@PLANNED@", planned_for(expected)).replace("@HINT@", SKIP_HINT)
 
 
 def _checks(plan: Plan) -> list[str]:
-    return [line for need in plan.prerequisites if need.name in _VERSION_OF for line in _check(need)]
+    lines = [line for need in plan.prerequisites if need.name in _VERSION_OF for line in _check(need)]
+    if _uses_host_toolkit(plan):
+        return ["CUDA_HOME=${CUDA_HOME:-${CUDA_PATH:-}}", *lines, "find_toolkit"]
+    return lines
 
 
 def _check(need: Prerequisite) -> list[str]:
@@ -139,45 +106,49 @@ def _check_threading(plan: Plan) -> list[str]:
 
 def _keep_variables(plan: Plan, path: str) -> list[str]:
     settings = [set_variable(name, value, "sh") for name, value in plan.env.items()]
-    return [*settings, f"printf '%s\\n' {join(settings, 'sh')} >\"{path}\""]
+    # The file may be linked to a backup's, so it is replaced and not written into.
+    lines = [*settings, f'rm -f "{path}"', f"printf '%s\\n' {join(settings, 'sh')} >\"{path}\""]
+    return lines + [f'{_PRINT_CUDA_HOME} >>"{path}"'] * bool(plan.nvcc)
 
 
 def _pip_steps(plan: Plan, python: str) -> list[str]:
     return [f"{python} -m pip {join(step, 'sh')}" for step in pip_steps(plan)]
 
 
-def _import_torch(python: str) -> str:
+def _import_torch(plan: Plan, python: str) -> list[str]:
     # In `/`, no folder named torch can stand in for the installed one.
-    return f"(cd / && {python} -c 'import torch') || fail 'torch is installed, but cannot be imported.'"
+    line = f"(cd / && {python} -c 'import torch') || fail 'torch is installed, but cannot be imported.'"
+    return [line] * bool(plan.torch)
 
 
-def _claim_prefix(plan: Plan) -> list[str]:
-    """pip would keep another plan's torch of the same version, and extensions built for another list.
+def _uses_host_toolkit(plan: Plan) -> bool:
+    return any(need.name == "nvcc" for need in plan.prerequisites)
 
-    The mark is written before anything else, so that a run which was cut off can be run again.
-    """
-    return [
-        f'if [ -e "$prefix" ] && [ -n "$(ls -A "$prefix")" ] && ! grep -qsx {plan.id} "$prefix/.cudaplan"; then',
-        '    fail "$prefix holds something other than this plan. Remove it, or set CUDAPLAN_ENV."',
-        "fi",
-        'mkdir -p "$prefix"',
-        f'echo {plan.id} >"$prefix/.cudaplan"',
-    ]
+
+def _claim_prefix(plan: Plan) -> str:
+    keys = "|".join(key for key, _ in updating.parts(plan))
+    text = CLAIM.replace("@ID@", plan.id).replace("@KEYS@", keys)
+    return text.replace("@RECORD_LINES@", join(updating.record_lines(plan), "sh"))
 
 
 def _with_venv(plan: Plan) -> list[str]:
+    python = '"$prefix/bin/python"'
     return [
         f"python=${{PYTHON:-$(command -v python{plan.python or 3} || echo python3)}}",
+        # Where the earlier environment is active, its Python is about to be moved.
+        'case $python in "$prefix"/*) python=$(readlink -f "$python") ;; esac',
         *_checks(plan),
         *_check_threading(plan),
-        *_claim_prefix(plan),
+        "claim_prefix",
         '[ -x "$prefix/bin/pip" ] || "$python" -m venv "$prefix"',
         *_keep_variables(plan, "$prefix/bin/cudaplan-variables.sh"),
         'grep -q cudaplan-variables "$prefix/bin/activate" ||',
         '    echo ". \\"\\$VIRTUAL_ENV/bin/cudaplan-variables.sh\\"" >>"$prefix/bin/activate"',
         'export PATH="$prefix/bin:$PATH"',
-        *_pip_steps(plan, '"$prefix/bin/python"'),
-        _import_torch('"$prefix/bin/python"'),
+        f'for name in $dropped; do {python} -m pip uninstall --yes "$name"; done',
+        *_pip_steps(plan, python),
+        *_import_torch(plan, python),
+        "finish",
         'echo "cudaplan: installed. Activate it with: . \\"$prefix/bin/activate\\"" >&2',
     ]
 
@@ -187,8 +158,10 @@ def _with_conda(plan: Plan) -> list[str]:
     return [
         "conda=${CONDA_EXE:-${MAMBA_EXE:-$(command -v conda || command -v mamba || command -v micromamba || true)}}",
         "[ -n \"$conda\" ] || fail 'conda, mamba or micromamba is needed.'",
+        # torch would prefer the caller's CUDA_HOME to the toolkit that conda installs.
+        *['export CUDA_HOME="$prefix"'] * bool(plan.nvcc and not _uses_host_toolkit(plan)),
         *_checks(plan),
-        *_claim_prefix(plan),
+        "claim_prefix",
         # `create` refuses or wipes a folder that holds the mark. With this file, it is an empty environment.
         'mkdir -p "$prefix/conda-meta" "$prefix/etc/conda/activate.d"',
         'touch "$prefix/conda-meta/history"',
@@ -198,6 +171,7 @@ def _with_conda(plan: Plan) -> list[str]:
         # Otherwise pip counts a package in ~/.local as installed, and leaves it out of the environment.
         "export PYTHONNOUSERSITE=1",
         *_pip_steps(plan, python),
-        _import_torch(python),
+        *_import_torch(plan, python),
+        "finish",
         'echo "cudaplan: installed. Activate it with: ${conda##*/} activate \\"$prefix\\"" >&2',
     ]
