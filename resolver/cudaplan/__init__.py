@@ -4,7 +4,7 @@ The names in `__all__` are the public interface; every module in this package is
 """
 
 from cudaplan.errors import CudaplanError, FileRefusedError, InputError
-from cudaplan.library import diagnose, resolve, to_file
+from cudaplan.library import diagnose, port, resolve, to_file
 from cudaplan.model.answer import (
     Alternative,
     Answer,
@@ -32,6 +32,7 @@ __all__ = [
     "Prerequisite",
     "Request",
     "diagnose",
+    "port",
     "resolve",
     "to_dict",
     "to_file",

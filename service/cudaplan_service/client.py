@@ -31,6 +31,7 @@ from cudaplan_service.request_fields import PARAMETERS
 
 if TYPE_CHECKING:
     from cudaplan.diagnosis.result import Diagnosis
+    from cudaplan.porting.result import Ported
 
 __all__ = ["Client", "OutsideError"]
 
@@ -95,6 +96,14 @@ class Client:
         body = _given(make_request(fields)) | {"text": decode(text) if isinstance(text, bytes) else text}
         return self._read(Diagnosis, self._call("POST", "/v1/diagnose", json=body, repeatable=True))
 
+    def port(self, text: str | bytes | None = None, name: str = "", **fields: Any) -> "Ported":
+        """Edit a project's file to run on the GPUs in `fields`. Several files go in the field `project`."""
+        from cudaplan.library import port_request
+        from cudaplan.porting.result import Ported
+
+        request = port_request(decode(text) if isinstance(text, bytes) else text, name, fields)
+        return self._read(Ported, self._port(request))
+
     def close(self) -> None:
         for session in self._sessions.values():
             session.close()
@@ -107,6 +116,9 @@ class Client:
 
     def _resolve(self, request: Request, **more: str) -> requests.Response:
         return self._call("POST", "/v1/resolve", json=_given(request) | more, repeatable=True)
+
+    def _port(self, request: Request) -> requests.Response:
+        return self._call("POST", "/v1/port", json=_given(request), repeatable=True)
 
     def _fleet(self, inventory: str, request: Request, files: bool) -> requests.Response:
         body = {**_given(request), "inventory": inventory, "files": files}
@@ -191,7 +203,8 @@ def _request(query: str | None, fields: Mapping[str, Any]) -> Request:
 
 def _given(request: Request) -> dict[str, Any]:
     """Only the fields that are set, so that a server older than one of them still answers."""
-    return {name: value for name, value in vars(request).items() if value}
+    fields = vars(request) | {"project": [*map(vars, request.project)]}
+    return {name: value for name, value in fields.items() if value}
 
 
 def _checked(url: str) -> str:

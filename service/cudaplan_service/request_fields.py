@@ -1,6 +1,7 @@
 """How the fields of a request are named and described, in flags, URLs and the OpenAPI document."""
 
 SINGULAR = {
+    "project": "project",
     "gpus": "gpu",
     "sources": "source",
     "needs": "need",
@@ -32,7 +33,20 @@ DESCRIPTIONS = {
     "name": "The environment's name, in commands and files.",
     "channels": "A further conda channel, by name or address. It implies the installer conda.",
     "conda_packages": "A package that must come from conda, such as ffmpeg=6.1. It implies the installer conda.",
+    "project": "A requirements file, environment.yml or pyproject.toml to take packages, pins and Python from.",
 }
 
 # What each field is called in a URL.
 PARAMETERS = {name: name for name in DESCRIPTIONS} | SINGULAR | {"query": "q"}
+
+# port takes its packages, channels and installer from the files, and always prefers the nearest release.
+_FROM_THE_FILES = (
+    "packages",
+    "extension_packages",
+    "conda_packages",
+    "channels",
+    "name",
+    "installer",
+    "prefer",
+)
+PORT_FIELDS = tuple(name for name in DESCRIPTIONS if name not in _FROM_THE_FILES)

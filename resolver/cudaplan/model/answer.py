@@ -63,6 +63,14 @@ class CondaPart:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ProjectText:
+    """One of a project's dependency files. An include is found among the others by its name."""
+
+    name: str = ""
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Request:
     """A question for the resolver. Versions are strings; explicit fields win over `query`."""
 
@@ -87,6 +95,7 @@ class Request:
     name: str | None = None
     channels: tuple[str, ...] = ()
     conda_packages: tuple[str, ...] = ()
+    project: tuple[ProjectText, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """conda's environment.yml, full exports too."""
 
+import re
 from collections.abc import Iterator
 
 import yaml
@@ -35,7 +36,8 @@ def parse_environment(file: ProjectFile) -> Project:
 
 def _compose(locator: Locator) -> yaml.Node | None:
     # PyYAML refuses a tab even where YAML allows one, as before a comment.
-    text = locator.file.text.replace("\t", " ")
+    # A surrogate stands for a byte of another encoding, most likely in a comment.
+    text = re.sub("[\ud800-\udfff]", "?", locator.file.text.replace("\t", " "))
     try:
         node: yaml.Node | None = yaml.compose(text, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:

@@ -54,6 +54,7 @@ def read_project(files: Iterable[tuple[str, str]], load: Loader | None = None) -
     """Read files, each a name and a text. An include is looked for among them, and then through `load`."""
     given: dict[str, tuple[str, str]] = {}
     for name, text in files:
+        name = name or format_of("", text)
         if given.setdefault(_path(name), (name, text))[1] != text:
             raise InputError(f"Two different files are named {shown(name)}.", field="project")
         if _OTHER_TOOLS.fullmatch(posixpath.basename(_path(name)).lower()):
@@ -78,7 +79,7 @@ def read_project(files: Iterable[tuple[str, str]], load: Loader | None = None) -
                 ProjectFile(name, text, "requirements.txt" if chain else format_of(name, text))
             )
         for include in parsed[path].includes:
-            target = _path(posixpath.join(posixpath.dirname(path), _path(include.path)))
+            target = beside(path, include.path)
             if target in (*chain, path):
                 raise error_at(
                     *include.place[:2], f"the includes form a loop: {' -> '.join((*chain, path, target))}."
@@ -109,6 +110,11 @@ def read_project(files: Iterable[tuple[str, str]], load: Loader | None = None) -
             if path not in included:
                 visit(path, (False, ""), ())
     return _joined([_used(parsed[path], min(uses[path])) for path in given], tuple(unread))
+
+
+def beside(file: str, path: str) -> str:
+    """A path that stands in `file`, as a name like `file`'s own."""
+    return _path(posixpath.join(posixpath.dirname(_path(file)), _path(path)))
 
 
 def _path(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
@@ -10,7 +11,7 @@ from packaging.version import Version
 
 from cudaplan.catalog import Catalog
 from cudaplan.errors import InputError, nearest, shown
-from cudaplan.model.answer import Request
+from cudaplan.model.answer import Finding, ProjectText, Request
 from cudaplan.model.hardware import Gpu, Machine, Os
 from cudaplan.model.stack import ALWAYS_NEEDED, WAYS, Stack
 from cudaplan.model.versions import Driver, Python, parse_cuda
@@ -39,6 +40,8 @@ class Question(NamedTuple):
     understood: Request
     cpu_only: bool = False
     """Whether torch was asked for as `+cpu`."""
+    findings: tuple[Finding, ...] = ()
+    """About the files of `project`, whose contents are by now in the other fields."""
 
 
 def make_request(fields: Mapping[str, Any]) -> Request:
@@ -51,7 +54,9 @@ def make_request(fields: Mapping[str, Any]) -> Request:
             )
         if value is None:
             continue
-        if isinstance(FIELDS[name], tuple):
+        if name == "project":
+            value = _project_files(value)
+        elif isinstance(FIELDS[name], tuple):
             value = (value,) if isinstance(value, str) else value
             if not isinstance(value, list | tuple) or not all(isinstance(item, str) for item in value):
                 raise InputError(f"`{name}` must be a list of strings.", field=name)
@@ -67,12 +72,39 @@ def make_request(fields: Mapping[str, Any]) -> Request:
     return Request(**values)
 
 
+def _project_files(value: Any) -> tuple[ProjectText, ...]:
+    files = (
+        [vars(it) if isinstance(it, ProjectText) else it for it in value]
+        if isinstance(value, list | tuple)
+        else [None]
+    )
+    for file in files:
+        is_file = isinstance(file, Mapping) and {"text"} <= file.keys() <= {"name", "text"}
+        if not is_file or not all(isinstance(part, str) for part in file.values()):
+            raise InputError(
+                "`project` must be a list of files, each with a `name` and a `text`.", field="project"
+            )
+    return tuple(ProjectText(**file) for file in files)
+
+
 def understand(request: Request, catalog: Catalog, default_sources: Sequence[str] = ()) -> Question:
     given = {name: value for name, value in vars(request).items() if value}
     fields = (read_query(request.query, catalog) if request.query else {}) | given
+    findings: tuple[Finding, ...] = ()
+    if request.project:
+        # The parsers take longer to import than a plain request takes to answer.
+        from cudaplan.projects import Platform
+        from cudaplan.request.project import with_project
+
+        host = understand(replace(request, project=(), installer="conda"), catalog, default_sources).stack
+        platform = Platform(host.os or "linux", host.machine or "x86_64", host.python)
+        fields, findings = with_project(fields, platform, catalog, default_sources)
     for name, value in fields.items():
         if isinstance(value, tuple | list) and len(value) > MAX_LIST_LENGTH:
-            raise InputError(f"`{name}` has over {MAX_LIST_LENGTH} entries.", field=name)
+            hint = " With the project's own, they are too many: `cudaplan port` takes such files." * bool(
+                request.project
+            )
+            raise InputError(f"`{name}` has over {MAX_LIST_LENGTH} entries.{hint}", field=name)
     fields = with_environment(fields, catalog)
 
     gpus = tuple(dict.fromkeys(find_gpu(name, catalog) for name in fields.get("gpus", ())))
@@ -125,7 +157,17 @@ def understand(request: Request, catalog: Catalog, default_sources: Sequence[str
         conda_packages=fields["conda_packages"],
     )
     return Question(
-        stack, torch, cuda, installer, sources, packages, built, prefer == "oldest", understood, cpu_only
+        stack,
+        torch,
+        cuda,
+        installer,
+        sources,
+        packages,
+        built,
+        prefer == "oldest",
+        understood,
+        cpu_only,
+        findings,
     )
 
 

@@ -53,7 +53,7 @@ class Resolver:
             request=question.understood,
             gpus=judgement.gpus(),
             plan=in_environment(self.plan(chosen), question.understood, self.mirrors) if chosen else None,
-            findings=tuple(findings),
+            findings=(*question.findings, *findings),
             alternatives=() if status == "ok" else self._alternatives(question),
             rules=catalog.version,
         )

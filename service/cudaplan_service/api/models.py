@@ -74,10 +74,12 @@ def request_body(name: str, fields: Iterable[str] = FIELDS, **more: Any) -> Any:
 
 
 def request_query(name: str, fields: Iterable[str] = FIELDS, **more: Any) -> Any:
-    """The same for query parameters, where lists repeat under singular names."""
+    """The same for query parameters, where lists repeat under singular names. Files have no place there."""
     types = get_type_hints(Request)
     own: dict[str, Any] = {
-        f: (types[f], Field(FIELDS[f], alias=PARAMETERS[f], description=DESCRIPTIONS[f])) for f in fields
+        f: (types[f], Field(FIELDS[f], alias=PARAMETERS[f], description=DESCRIPTIONS[f]))
+        for f in fields
+        if f != "project"
     }
     return create_model(name, __base__=StrictQuery, **own, **more)
 

@@ -26,6 +26,7 @@ def request_options(*only: str) -> Callable[[Function], Function]:
             kind: dict[str, Any] = (
                 {"is_flag": True} if name == "allow_limited" else {"multiple": name in SINGULAR}
             )
+            kind |= {"metavar": "FILE"} if name == "project" else {}
             # `--needs` reads better than `--need`, so both are taken.
             spellings = [flag, "--needs"] if name == "needs" else [flag]
             function = click.option(*spellings, name, help=DESCRIPTIONS[name], **kind)(function)
@@ -35,4 +36,8 @@ def request_options(*only: str) -> Callable[[Function], Function]:
 
 
 def request_from(query: tuple[str, ...], fields: dict[str, Any]) -> Request:
+    if fields.get("project"):
+        from cudaplan_service.cli.project_files import ProjectFolder
+
+        fields = fields | {"project": ProjectFolder().read(fields["project"])}
     return make_request({"query": " ".join(query) or None, **fields})

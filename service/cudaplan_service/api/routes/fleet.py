@@ -24,11 +24,13 @@ FleetBody = request_body(
     inventory=(str | list[Any] | dict[str, Any], _INVENTORY),
     files=(StrictBool, _FILES),
 )
+_body_schema = FleetBody.model_json_schema(ref_template="#/components/schemas/{model}")
+blueprint.components_schemas.update(_body_schema.pop("$defs"))
 _BODY = {
     "description": "An object with `inventory` and the request's fields; or the file itself, with the fields in the URL.",
     "required": True,
     "content": {
-        "application/json": {"schema": FleetBody.model_json_schema()},
+        "application/json": {"schema": _body_schema},
         "text/plain": {"schema": {"type": "string"}},
     },
 }

@@ -1,0 +1,139 @@
+"""Bound what the files leave open, add the pins that avoid known traps, and meet what the new packages require."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from cudaplan.model import details
+from cudaplan.model.project import Syntax
+from cudaplan.model.versions import matches, overlap, version_of
+from cudaplan.porting.edits.job import Job
+from cudaplan.porting.installation import Installation, offered_builds, releases_of, required_by, split
+from cudaplan.porting.search import Search
+from cudaplan.porting.spelling import ceiling, in_order, narrowed, nearest_in
+from cudaplan.projects.selection import public
+
+# Older pips do not know the platform tags of wheels for a glibc after 2.17 (PEP 600).
+_PEP_600 = (Version("2.17"), SpecifierSet(">=20.3"))
+
+
+class Need(NamedTuple):
+    name: str
+    allowed: SpecifierSet
+    why: str
+    declared: bool
+    """An installer keeps to it by itself, so only a pin outside it has to move."""
+    always: bool = False
+    """It is added where the files do not name the package."""
+
+
+def add_implied(job: Job) -> None:
+    """A build from another index has to be named, or the installer takes PyPI's."""
+    if (
+        job.torch_moves
+        and job.plan.find_links
+        and job.selection.torch
+        and job.selection.torch.syntax != "conda"
+    ):
+        for name, version in job.family().items():
+            if name in job.selection.implied and version.local:
+                is_toml = job.format_of(job.selection.torch.place) == "pyproject.toml"
+                job.add(name, f"=={version.public if is_toml else version}", job.reasons.of(name))
+
+
+def bound_open_ranges(job: Job, now: Search) -> None:
+    """`now` looks at the files as they have become."""
+    wanted = job.choice.versions | {name: Version(version.public) for name, version in job.family().items()}
+    python = job.choice.python
+    own = now.installed([python] if python else now.pythons.allowed)
+    newest = now.installed(now.pythons.allowed)
+    request = now.request_for(newest, None)
+    runs_on_any = not job.torch_moves and request and now.probe(request)
+    taken = [own] if runs_on_any else [own, newest]
+    torches = [it.torch for it in taken]
+    if job.torch_moves and job.selection.entry("torch"):
+        # Other pins may hold it back, but pip would download every later torch to find that out.
+        torches += (it for it in offered_builds(job.selection) if matches(job.selection.allowed("torch"), it))
+    if "torch" in wanted and any(torch and torch > wanted["torch"] for torch in torches):
+        _bound(job, "torch", ceiling(wanted["torch"], job.catalog.releases))
+        return
+    for name in now.packages.followed:
+        if name in wanted and name not in job.choice.dropped and _is_newer(taken, name, wanted[name]):
+            known = (it.version for it in releases_of(name, *job.selection.platform[:2], job.catalog))
+            _bound(job, name, ceiling(wanted[name], known))
+
+
+def _is_newer(taken: list[Installation], name: str, version: Version) -> bool:
+    return any(it.versions.get(name, version) > version for it in taken)
+
+
+def _bound(job: Job, name: str, bounds: str) -> None:
+    entry = job.selection.entry(name)
+    if entry and entry.allowed is not None:
+        job.editor.set_version(entry, narrowed(entry, bounds), job.reasons.bound(name))
+    elif job.selection.torch:
+        syntax: Syntax = "conda" if job.from_conda else "pip"
+        job.add(
+            "pytorch" if (name, syntax) == ("torch", "conda") else name,
+            bounds,
+            job.reasons.bound(name),
+            syntax,
+        )
+
+
+def meet_needs(job: Job, extra: list[Need]) -> None:
+    for need in (*extra, *_needs(job)):
+        entries = [entry for entry in job.selection.named.get(need.name, ()) if not entry.url]
+        is_met = False
+        for entry in entries:
+            allowed = public(entry.allowed)
+            if not overlap(allowed, need.allowed):
+                job.editor.set_version(entry, nearest_in(entry, need.allowed), need.why)
+                is_met = True
+            is_met |= allowed.is_subset(need.allowed) or need.declared
+        if is_met or (job.selection.address(need.name)):
+            continue
+        if entries:
+            job.editor.set_version(entries[-1], narrowed(entries[-1], in_order(need.allowed)), need.why)
+        elif need.always:
+            job.add(need.name, in_order(need.allowed), need.why, "conda" if job.from_conda else "pip")
+
+
+def _needs(job: Job) -> Iterator[Need]:
+    catalog, build = job.catalog, job.build
+    for issue in job.choice.candidate.judgement.issues:
+        if isinstance(issue.details, details.KnownFault) and issue.details.pin:
+            yield Need(*split(issue.details.pin), issue.details.problem, declared=False, always=True)
+    if build and not job.from_conda:
+        for name, allowed in required_by("torch", build.torch, catalog).items():
+            yield Need(
+                name, allowed, job.reasons.required(f"torch {build.torch}", name, allowed), declared=True
+            )
+        if job.torch_moves and build.glibc and build.glibc > _PEP_600[0]:
+            yield Need("pip", _PEP_600[1], job.reasons.old_pip(), declared=True)
+    for package, version in job.choice.versions.items():
+        releases = releases_of(package, *job.selection.platform[:2], catalog) if package != "torch" else []
+        for release in (release for release in releases if release.version == version):
+            for name, allowed in release.requires.items():
+                if name not in job.choice.versions and name != "torch":
+                    why = job.reasons.required(f"{package} {version}", name, allowed)
+                    yield Need(name, allowed, why, declared=True)
+    yield from _hidden_floors(job)
+
+
+def _hidden_floors(job: Job) -> Iterator[Need]:
+    """Keep an open range below the first release that needs a newer torch without declaring it."""
+    rows = [row for row in job.catalog.requirements if row.hidden and row.package in job.selection.named]
+    unmet = [
+        r for r in rows if job.build and not all(matches(split(t)[1], job.build.torch) for t in r.requires)
+    ]
+    for package in dict.fromkeys(row.package for row in unmet):
+        first, row = min(
+            ((version_of(b), r) for r in unmet if r.package == package for b in r.versions),
+            key=lambda pair: pair[0],
+        )
+        below = SpecifierSet(f"<{first}")
+        if overlap(job.selection.allowed(package), below):
+            yield Need(package, below, job.reasons.hidden_floor(package, first, row.requires), declared=False)

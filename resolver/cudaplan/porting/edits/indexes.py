@@ -1,0 +1,187 @@
+"""Point the files at the index that holds the chosen build, and away from any that would hide it."""
+
+import re
+
+from cudaplan.model.project import Entry, Index, Source, Span
+from cudaplan.porting.edits.job import Job
+from cudaplan.porting.installation import torch_indexes
+from cudaplan.projects import variant_of
+from cudaplan.projects.target import sources_for
+
+_VARIANT = re.compile(r"/(?:(?:nightly|test|lts/[\d.]+)/)?(?:cu\d+|cpu|xpu|rocm[\d.]+)(?=/|$)")
+# Pages of extension wheels, each for one torch and CUDA.
+_FOR_ONE_TORCH = re.compile(r"torch-?\d+\.\d+|pyt\d{3,4}")
+_NEW_INDEX = "pytorch"
+
+
+def set_indexes(job: Job) -> None:
+    if not job.torch_moves:
+        return
+    for index in job.selection.project.indexes:
+        if index.tool == "pip" and not variant_of(index.url) and _FOR_ONE_TORCH.search(index.url):
+            _remove(job, index, job.reasons.page_for_old_torch())
+    assert job.build and job.selection.torch
+    hosted = {name: link for link in job.plan.find_links if (name := link.rstrip("/").rpartition("/")[2])}
+    is_conda = job.selection.torch.syntax == "conda"
+    used = (
+        []
+        if is_conda
+        else list(dict.fromkeys(i for name in job.family() for i in torch_indexes(job.selection, name)))
+    )
+    used += [
+        index for index in job.selection.project.indexes if index.role == "ignored" and variant_of(index.url)
+    ]
+    serving = [index for index in used if hosted and _retarget(job, index)]
+    for index in used:
+        if index not in serving:
+            _remove(job, index, job.reasons.index_gone())
+    if job.format_of(job.selection.torch.place) == "pyproject.toml":
+        _set_sources(job, hosted, serving)
+    elif not any(index.role != "links" or index.url.endswith(".html") for index in serving):
+        linked = {index.url.rstrip("/").rpartition("/")[2] for index in serving}
+        for name in (name for name in hosted if name not in linked):
+            file = job.add_item(f"--find-links {hosted[name]}", job.anchor("pip"), before=True)
+            job.editor.record("index", None, hosted[name], job.reasons.index_needed(), file)
+
+
+def _retarget(job: Job, index: Index) -> bool:
+    """Change the folder in the file's own address, which may be a mirror's."""
+    assert job.build
+    if index.role == "ignored" or not index.url_at or not _VARIANT.search(index.url):
+        return False
+    url = _VARIANT.sub(f"/{job.build.folder}", index.url, count=1)
+    if url.endswith(".html") and url != index.url:
+        return False
+    if url != index.url:
+        job.editor.replace(index.place.file, index.url_at, url)
+        job.editor.record("index", index.url, url, job.reasons.index_needed(), index.place.file)
+    return True
+
+
+def _remove(job: Job, index: Index, why: str) -> None:
+    editor, place = job.editor, index.place
+    text = editor.texts[place.file]
+    if index.role == "ignored" or (place.layout == "line" and editor.lead(place).strip()):
+        editor.replace(place.file, Span(len(text[: place.item.start].rstrip()), place.item.end), "")
+    elif index.name or (index.tool != "pip" and text.startswith("url", place.item.start)):
+        declared = next(it for it in job.selection.project.indexes if it.place == place)
+        if declared.role == "explicit":
+            # Once no package names it, it is never asked.
+            return
+        following = re.compile(r"^[ \t]*\[|\Z", re.MULTILINE).search(text, place.item.end)
+        assert following
+        editor.replace(place.file, Span(max(text.rfind("[[", 0, place.item.start), 0), following.start()), "")
+    else:
+        editor.remove(place)
+    editor.record("index", index.url, None, why, place.file)
+
+
+def _set_sources(job: Job, hosted: dict[str, str], serving: list[Index]) -> None:
+    selection, torch = job.selection, job.selection.torch
+    assert torch
+    file = torch.place.file
+    is_poetry = torch.syntax == "poetry" or (
+        "tool.poetry" in job.editor.texts[file] and "tool.uv" not in job.editor.texts[file]
+    )
+    names = {index.name for index in serving}
+    own = {
+        name: [
+            source
+            for source in sources_for(
+                selection.project, selection.entry(name) or torch._replace(name=name), selection.platform
+            )
+            if source.index and source.group not in selection.left_out
+        ]
+        for name in job.family()
+    }
+    stale = {index.name for name in own for index in torch_indexes(selection, name)} - names
+    for sources in own.values():
+        for source in sources:
+            if source.index in stale:
+                _remove_source(job, source, is_poetry)
+    declared = [index for index in selection.project.indexes if index.place in {it.place for it in serving}]
+    if not hosted or any(index.role != "explicit" for index in declared):
+        return
+    index_name = next(iter(sorted(names)), None) or _new_index(job, file, hosted, is_poetry)
+    missing = [name for name in hosted if not any(source.index == index_name for source in own[name])]
+    if is_poetry:
+        for name in missing:
+            _poetry_source(job, selection.entry(name), name, index_name)
+        return
+    marker = "sys_platform == 'win32'" if job.plan.os == "windows" else "sys_platform == 'linux'"
+    lines = [f'{name} = {{ index = "{index_name}", marker = "{marker}" }}' for name in missing]
+    _add_keys(job, file, "tool.uv.sources", lines)
+    for name, line in zip(missing, lines, strict=True):
+        job.editor.record(name, None, line, job.reasons.index_needed(), file)
+
+
+def _new_index(job: Job, file: str, hosted: dict[str, str], is_poetry: bool) -> str:
+    taken = {index.name for index in job.selection.project.indexes}
+    name = _NEW_INDEX if _NEW_INDEX not in taken else f"{_NEW_INDEX}-{len(taken) + 1}"
+    url = hosted["torch"].rstrip("/").rpartition("/")[0]
+    table, only = (
+        ("tool.poetry.source", 'priority = "explicit"') if is_poetry else ("tool.uv.index", "explicit = true")
+    )
+    job.editor.append(file, ["", f"[[{table}]]", f'name = "{name}"', f'url = "{url}"', only])
+    job.editor.record("index", None, url, job.reasons.index_needed(), file)
+    return name
+
+
+def _add_keys(job: Job, file: str, table: str, lines: list[str]) -> None:
+    header = re.search(rf"^[ \t]*\[{re.escape(table)}\]", job.editor.texts[file], re.MULTILINE)
+    if header:
+        job.editor.insert_lines(file, job.editor.line_end(file, header.end()), lines)
+    elif lines:
+        job.editor.append(file, ["", f"[{table}]", *lines])
+
+
+def _poetry_source(job: Job, entry: Entry | None, name: str, index: str) -> None:
+    assert job.selection.torch
+    editor, file, key = job.editor, job.selection.torch.place.file, f'source = "{index}"'
+    editor.record(name, None, key, job.reasons.index_needed(), file)
+    if entry is None or entry.syntax != "poetry" or not entry.version_at:
+        _add_keys(job, file, "tool.poetry.dependencies", [f"{name} = {{ {key} }}"])
+        return
+    start, end = entry.version_at.start - 1, entry.version_at.end + 1
+    lead = editor.texts[file][entry.place.item.start : start]
+    if "{" in lead:
+        editor.replace(file, Span(end, end), f", {key}")
+    elif lead.startswith("version"):
+        editor.insert(entry.place, key)
+    else:
+        editor.replace(file, Span(start, start), "{ version = ")
+        editor.replace(file, Span(end, end), f", {key} }}")
+
+
+def _remove_source(job: Job, source: Source, is_poetry: bool) -> None:
+    editor, place = job.editor, source.place
+    text = editor.texts[place.file]
+    statement = text[slice(*place.item)]
+    tables = [found for found in re.finditer(r"\{[^{}]*\}", statement) if source.index_at]
+    own = next(
+        (
+            t
+            for t in tables
+            if source.index_at and t.start() < source.index_at.start - place.item.start < t.end()
+        ),
+        None,
+    )
+    if (
+        own
+        and is_poetry
+        and (
+            key := re.search(
+                r""",\s*source\s*=\s*["'][^"']*["']|source\s*=\s*["'][^"']*["']\s*,\s*""", own[0]
+            )
+        )
+    ):
+        start = place.item.start + own.start()
+        editor.replace(place.file, Span(start + key.start(), start + key.end()), "")
+    elif own and len(tables) > 1 and not is_poetry:
+        span = Span(place.item.start + own.start(), place.item.start + own.end())
+        editor.remove(place._replace(item=span, layout="flow"))
+    else:
+        editor.remove(place)
+    editor.record(
+        source.package, f"from the index {source.index}", None, job.reasons.index_gone(), place.file
+    )

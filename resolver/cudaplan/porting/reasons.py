@@ -1,0 +1,139 @@
+"""Why each change is made, in words. What failed is the rules' own sentence."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from cudaplan.model.answer import Request
+from cudaplan.model.versions import Python
+from cudaplan.porting.search import Choice, Search
+from cudaplan.resolution.candidates import assess
+
+
+class Reasons:
+    def __init__(self, search: Search, choice: Choice) -> None:
+        self.search, self.choice = search, choice
+        plan = choice.plan
+        self.torch = f"torch {plan.torch} for CUDA {plan.cuda}" if plan.torch else f"CUDA {plan.cuda}"
+
+    def of(self, name: str) -> str:
+        if name == "torch":
+            return f"{self._torch_failure} The nearest build that runs is {self.torch}."
+        version = self.choice.versions.get(name)
+        if name in self.search.catalog.companion_packages:
+            return f"{name} {version} is the one that goes with {self.torch}."
+        failure = (
+            self._package_failure(name) or f"The {name} that the file names was built for another torch."
+        )
+        return f"{failure} {name} {version} runs here{f' with {self.torch}' * bool(self.choice.plan.torch)}."
+
+    def bound(self, name: str) -> str:
+        if name == "torch":
+            if self.choice.build == self.search.written.build:
+                return f"On a newer Python, the installer would take a torch that does not run here. {self.torch} does."
+            return self.of(name)
+        version = self.choice.versions.get(name)
+        return f"Left open, the installer would take a later {name} than {version}, the last that runs here with {self.torch}."
+
+    def to_pip(self, name: str) -> str:
+        return f"{self.of(name)} It is a wheel, so it moves under `pip:`."
+
+    def follows_to_pip(self) -> str:
+        return "It needs torch, which now comes from pip. From conda, it would bring a second torch."
+
+    def in_step(self, name: str) -> str:
+        return f"It has to agree with the {name} that is now installed."
+
+    def cuda_of_torch(self) -> str:
+        return f"It selects the build of {self.torch}."
+
+    def old_runtime(self) -> str:
+        return f"It served the old torch; {self.torch} brings what it needs."
+
+    def built_for_old_torch(self) -> str:
+        return "That build was for the old torch; conda now picks the one that fits."
+
+    def page_for_old_torch(self) -> str:
+        return "The wheels on that page were built for the old torch."
+
+    def index_needed(self) -> str:
+        return f"That is where {self.torch} is published."
+
+    def index_gone(self) -> str:
+        return f"It does not hold {self.torch}, and could hide it."
+
+    def channel_needed(self) -> str:
+        return "The new packages come from it."
+
+    def source_ruled_out(self) -> str:
+        return "It is not among the request's sources."
+
+    def old_toolchain(self) -> str:
+        return f"It cannot build extensions for {self.torch}."
+
+    def toolchain(self) -> str:
+        return f"It builds the project's extensions for {self.torch}."
+
+    def python(self) -> str:
+        if self.search.base.python:
+            return "The request asks for this Python."
+        return f"Nothing that runs here is built for the old Python; {self.choice.python} is the nearest that will do."
+
+    def python_floor(self, floor: Python) -> str:
+        return f"{self.torch} has no file for a Python before {floor}."
+
+    def python_cap(self) -> str:
+        return f"conda would take its newest Python, whether or not pip then finds wheels; they exist for {self.choice.python}."
+
+    def build_string(self) -> str:
+        return "Its build string names the old Python."
+
+    def no_wheel(self, nearest: Version) -> str:
+        return (
+            f"It has no wheel for Python {self.choice.python}; {nearest} is the nearest release that has one."
+        )
+
+    def required(self, by: str, name: str, allowed: SpecifierSet) -> str:
+        return f"{by} requires {name}{allowed}."
+
+    def old_pip(self) -> str:
+        return f"An older pip cannot install the wheel of {self.torch}."
+
+    def hidden_floor(self, package: str, first: Version, requires: Iterable[str]) -> str:
+        return f"{package} {first} and later need {' and '.join(requires)}, which installers do not see."
+
+    @cached_property
+    def _torch_failure(self) -> str:
+        search, written = self.search, self.search.written
+        build = written.build
+        if build is None:
+            if written.torch is None:
+                return "The file allows no release of torch that the facts know."
+            return f"As it is written, the file does not select a known CUDA build of torch {written.torch}."
+        taken = f"The file installs torch {build.torch} for CUDA {build.cuda}."
+        asked = replace(search.base, torch=None, cuda=None)
+        if failure := self._first_blocker(asked):
+            return f"{taken} {failure}"
+        request = search.request_for(written, None)
+        if request is None:
+            return f"{taken} The request rules that out."
+        if search.base.as_of and search.probe(request):
+            return f"{taken} That is later than the project needs."
+        failure = self._first_blocker(request)
+        return f"{taken} {failure or 'It has no file for this Python.'}"
+
+    def _package_failure(self, name: str) -> str | None:
+        if name not in self.search.packages.followed:
+            return None
+        request = replace(self.choice.request, packages=(self.search.text(name),))
+        answer = self.search.resolver.resolve(request)
+        return next((finding.message for finding in answer.findings if finding.severity == "error"), None)
+
+    def _first_blocker(self, request: Request) -> str | None:
+        build = self.search.written.build
+        assert build
+        judgement = assess(self.search.resolver.understand(request), build, self.search.catalog).judgement
+        return next((finding.message for finding in judgement.findings(judgement.blockers(False)[:1])), None)

@@ -1,0 +1,76 @@
+"""A port as text: the patch, and the report that goes to standard error."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterator
+from itertools import groupby
+
+import click
+
+from cudaplan.porting import Change, Ported
+from cudaplan_service.cli.output import build_label, finding_lines, heading
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def patch(name: str, before: str, after: str) -> bytes:
+    """As `git apply` and `patch -p1` take it, in the folder where the command ran."""
+    path = os.path.relpath(name).replace(os.sep, "/") if os.path.isabs(name) else name.removeprefix("./")
+    old, new = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (before, after))
+    lines = difflib.unified_diff(old, new, f"a/{path}", f"b/{path}")
+    text = "".join(
+        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
+    )
+    return text.encode("utf-8", "surrogateescape")
+
+
+def report_lines(ported: Ported, written: bool | None) -> Iterator[str]:
+    """`written`: whether the files were replaced; None where that was not asked for."""
+    yield click.style(
+        _verdict(ported), fg={"ok": "green", "impossible": "red"}.get(ported.status, "yellow"), bold=True
+    )
+    for file, changes in groupby(sorted(ported.changes, key=lambda it: it.file), key=lambda it: it.file):
+        yield heading(_plain(f"{'Changed' if written else 'Changes to'} {file}"))
+        # An export loses dozens of lines for one reason.
+        for why, alike in groupby(changes, key=lambda change: change.why):
+            yield from (f"  {_plain(_edit(change))}" for change in alike)
+            yield click.style(f"    {_plain(why)}", dim=True)
+    if ported.findings:
+        yield heading("Notes" if ported.status == "ok" else "Why")
+        yield from finding_lines(ported.findings)
+    if ported.commands and ported.status != "impossible":
+        yield heading("Install")
+        yield from (f"  {_plain(command)}" for command in ported.commands)
+    if written is False and ported.changed:
+        yield "\nNothing was written, since the result would not run. --diff shows how far the port got."
+
+
+def _verdict(ported: Ported) -> str:
+    plan = ported.plan
+    if plan is None:
+        return (
+            "Unknown: the facts do not cover these files"
+            if ported.status == "unknown"
+            else "No change makes it run"
+        )
+    stack = f"{build_label(plan)}, Python {plan.python}"
+    count = len(ported.changes)
+    changes = f"{count} change{'s' * (count != 1)}" if ported.changed else "no change"
+    solved = ", and the solver found every package" * bool(ported.solved)
+    return {
+        "ok": f"Runs with {changes}: {stack}{solved}",
+        "limited": f"Runs only in part, with {changes}: {stack}",
+        "unknown": f"Not sure to run, with {changes}: {stack}",
+        "impossible": f"Does not run, even with {changes}: {stack}",
+    }[ported.status]
+
+
+def _edit(change: Change) -> str:
+    if change.before and change.after:
+        return f"{change.before}  ->  {change.after}"
+    return f"+ {change.after}" if change.after else f"- {change.before}"
+
+
+def _plain(text: str) -> str:
+    return _CONTROLS.sub(" ", text)
