@@ -1,10 +1,12 @@
 import json
 import re
+from io import BytesIO
 
 import pytest
 
 from cudaplan_service.api import create_app
 from cudaplan_service.api.limits import MAX_BODY_BYTES
+from cudaplan_service.jobs import tokens
 from cudaplan_service.settings import Settings
 from cudaplan_service.settings.server import ServerSettings
 
@@ -91,6 +93,44 @@ def test_a_bad_body_is_a_problem_that_names_the_cause(request_, status, says, ap
 def test_a_bad_url_is_a_problem(url, status, api):
     response = api.get(url)
     assert (response.status_code, response.mimetype) == (status, "application/problem+json")
+
+
+@pytest.mark.parametrize("form", ["json", "multipart"])
+def test_the_refusal_of_too_many_files_names_the_limit(api, form):
+    as_json = {"json": {"files": [{"text": "x"}] * 65}}
+    uploaded = {"data": {"file": [(BytesIO(b"x"), f"{number}.log") for number in range(65)]}}
+    response = api.post("/v1/diagnose", **(as_json if form == "json" else uploaded))
+    assert response.status_code in (413, 422) and "64" in response.json["detail"]
+
+
+def test_a_long_list_and_long_host_ranges_are_refused_before_the_work(api):
+    assert (
+        api.post("/v1/resolve", json={"gpus": [1] * 100_000}).json["detail"] == "`gpus` has over 256 entries."
+    )
+    assert "500,000 values" in api.post("/v1/resolve", json={"gpus": [1] * 600_000}).json["detail"]
+    assert api.post("/v1/diagnose", json={"text": '", [{' * 200_000, "x": 1}).json["field"] == "x"
+    ranges = api.post("/v1/fleet", data=f"host,gpu\n{'n' * 100}[1-90000],T4\n")
+    assert (ranges.status_code, "ranges written out" in ranges.json["detail"]) == (422, True)
+
+
+@pytest.mark.parametrize(
+    ("setting", "header", "path", "expected"),
+    [
+        (None, None, "/v1/locks", "/v1/locks/"),
+        (None, "/tools/plan/", "/v1/locks", "/tools/plan/v1/locks/"),
+        (None, "//elsewhere.example", "/v1/locks", "/v1/locks/"),
+        ("/plan", "/other", "/v1/locks", "/plan/v1/locks/"),
+        ("/plan", None, "/plan/v1/locks", "/plan/v1/locks/"),
+    ],
+)
+def test_location_follows_a_proxys_prefix(tmp_path, setting, header, path, expected):
+    settings = Settings(home=str(tmp_path), server=ServerSettings(path_prefix=setting))
+    app = create_app(settings)
+    with app.extensions["jobs"].database.writing() as tx:
+        headers = {"Authorization": f"Bearer {tokens.create(tx, 'me', ['submit'])[1]}"}
+    headers |= {"X-Forwarded-Prefix": header} if header else {}
+    response = app.test_client().post(path, json={"gpus": ["T4"]}, headers=headers)
+    assert response.headers["Location"] == expected + response.json["id"]
 
 
 def test_swagger_ui_needs_nothing_from_elsewhere(api):

@@ -63,7 +63,8 @@ class CleanDocument:
         elif self.kind == "Dockerfile":
             plain = _blank(plain, unused_lines(plain))
         self.plain = _MARKUP.sub(lambda found: " " * len(found[0]), plain)
-        self.lower = self.plain.lower()
+        # In pieces, because `lower` works in a buffer of four bytes a character.
+        self.lower = "".join(self.plain[at : at + 2**16].lower() for at in range(0, len(self.plain), 2**16))
         self._windows: dict[tuple[str, ...], list[tuple[int, int]]] = {}
 
     @cached_property
@@ -131,6 +132,9 @@ class CleanDocument:
 
 
 def _cleaned(text: str) -> str:
+    if not text.isascii():
+        # One emoji would make every copy of a long log take four bytes a character.
+        text = re.sub("[\U00010000-\U0010ffff]+", "", text)
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if text.count("\\n") > 3 * (text.count("\n") + 1):
         # A log inside a JSON string. In a Windows path there, the backslash is doubled.

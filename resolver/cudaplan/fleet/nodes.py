@@ -9,8 +9,9 @@ from packaging.version import Version
 
 from cudaplan.catalog import Catalog
 from cudaplan.errors import InputError, shown
-from cudaplan.fleet.hostlist import MAX_NODES, expand
+from cudaplan.fleet.hostlist import expand
 from cudaplan.fleet.inventory.rows import Card, Hardware, Inventory, Row
+from cudaplan.fleet.limits import DEFAULT_LIMITS, Limits
 from cudaplan.fleet.result import LeftOut
 from cudaplan.model.hardware import Gpu, Machine, Os
 from cudaplan.model.stack import Stack
@@ -60,25 +61,28 @@ class _Fault(NamedTuple):
     fix: str | None = None
 
 
-def nodes_of(inventory: Inventory, given: Stack, catalog: Catalog) -> Nodes:
+def nodes_of(inventory: Inventory, given: Stack, catalog: Catalog, limits: Limits = DEFAULT_LIMITS) -> Nodes:
     """`given` supplies the driver, OS and processor of the nodes whose rows do not."""
     reader = _Reader(inventory, catalog)
     nodes = Nodes([], [], [], reader.notes)
     by_host: dict[str, tuple[str, dict[Hardware, Row]]] = {}
-    listed = 0
+    listed = characters = 0
     for row in inventory.rows:
         try:
             hosts = _hosts(row)
         except ValueError as error:
+            hosts = []
             nodes.unreadable.append(
                 LeftOut(node=None, line=row.line, reason=row.hardware.problem or f"{error}.")
             )
-            continue
         listed += len(hosts)
+        characters += sum(len(host) for host in hosts if host.lower() not in by_host)
+        limits.check(
+            characters, limits.name_characters, "characters of host names, with its ranges written out"
+        )
         for host in hosts:
             by_host.setdefault(host.lower(), (host, {}))[1].setdefault(row.hardware, row)
-        if len(by_host) > MAX_NODES or listed > 16 * MAX_NODES:
-            raise InputError(f"The inventory has over {MAX_NODES:,} nodes.", field="inventory")
+        limits.check(max(len(by_host) + len(nodes.unreadable), listed // 16), limits.nodes, "nodes")
     joined: dict[tuple[Hardware, ...], Equipment | _Fault] = {}
     for host, rows in by_host.values():
         key, first = tuple(rows), next(iter(rows.values()))

@@ -8,6 +8,7 @@ from cudaplan.fleet.gains import Advisor, bottleneck
 from cudaplan.fleet.grouping import Checker, Grouping, NodeType, NodeTypes
 from cudaplan.fleet.groups import make_group
 from cudaplan.fleet.inventory import read_inventory
+from cudaplan.fleet.limits import DEFAULT_LIMITS, Limits
 from cudaplan.fleet.nodes import Equipment, Node, nodes_of
 from cudaplan.fleet.result import Fleet, Gain, Group, LeftOut
 from cudaplan.fleet.selectors import selector
@@ -33,13 +34,19 @@ class _Platform(NamedTuple):
         return sorted(nodes, key=lambda node: node.line)
 
 
-def plan_fleet(text: str, request: Request, resolver: Resolver, with_files: bool = False) -> Fleet:
+def plan_fleet(
+    text: str,
+    request: Request,
+    resolver: Resolver,
+    with_files: bool = False,
+    limits: Limits = DEFAULT_LIMITS,
+) -> Fleet:
     """`request` holds for every node; its driver, OS and machine only where the inventory gives none."""
     catalog, question = resolver.catalog, resolver.understand(request)
     if question.stack.gpus:
         raise InputError("A fleet's GPUs come from its inventory, not from the query.", field="query")
-    inventory = read_inventory(text, catalog)
-    nodes = nodes_of(inventory, question.stack, catalog)
+    inventory = read_inventory(text, catalog, limits)
+    nodes = nodes_of(inventory, question.stack, catalog, limits)
     unserved = list(nodes.unreadable)
     platforms = [
         _group(by_type, Checker(_for_platform(question, *platform), catalog), unserved)

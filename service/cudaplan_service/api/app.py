@@ -43,5 +43,5 @@ def create_app(settings: Settings) -> OpenAPI:
     log_as_events(app.logger)
     metrics = app.extensions["metrics"] = Metrics()
     observed = Observed(app.wsgi_app, settings.server, metrics)
-    app.wsgi_app = under_prefix(observed, settings.server.path_prefix)  # type: ignore[method-assign]
+    app.wsgi_app = under_prefix(observed, settings.server.path_prefix)  # type: ignore[assignment]
     return app

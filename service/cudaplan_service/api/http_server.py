@@ -1,6 +1,9 @@
 """One process's HTTP server: waitress, which reads a whole request before it gives it a thread."""
 
+import ctypes
+import gc
 import logging
+import platform
 import socket
 import time
 from collections.abc import Callable
@@ -50,6 +53,20 @@ class _Refusal(ErrorTask):  # type: ignore[misc]
 class _Connection(HTTPChannel):  # type: ignore[misc]
     parser_class = _Request
     error_task_class = _Refusal
+    weight: limits.Weight | None = None
+
+    def service(self) -> None:
+        is_large = self.weight == "large"
+        super().service()
+        if is_large:
+            _release_memory()
+
+
+def _release_memory() -> None:
+    """Otherwise what a large request leaves behind, in cycles and in glibc's heaps, adds to the next one's."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class HttpServer(TcpWSGIServer):  # type: ignore[misc]
@@ -86,6 +103,7 @@ class HttpServer(TcpWSGIServer):  # type: ignore[misc]
         """Heavy requests queue for threads of their own, so that the others never wait behind them."""
         request = connection.requests[0]
         weight = None if request.error else limits.weight(request.path, len(request.body_rcv or ()))
+        connection.weight = weight
         (self._pools[weight] if weight else self.task_dispatcher).add_task(connection)
 
     def serve_while(self, alive: Callable[[], bool]) -> None:

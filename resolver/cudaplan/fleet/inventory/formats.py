@@ -8,9 +8,10 @@ from cudaplan.fleet.inventory.records import read_json
 from cudaplan.fleet.inventory.rows import Inventory
 from cudaplan.fleet.inventory.slurm import NODE_START, read_scontrol
 from cudaplan.fleet.inventory.table import read_table
+from cudaplan.fleet.limits import DEFAULT_LIMITS, Limits
 
 
-def read_inventory(text: str, catalog: Catalog) -> Inventory:
+def read_inventory(text: str, catalog: Catalog, limits: Limits = DEFAULT_LIMITS) -> Inventory:
     """Raises InputError where the file as a whole cannot be read; a bad row is kept, with its problem."""
     text = text.lstrip("\ufeff").rstrip("\x1a\0")
     if "\r" in text:
@@ -30,8 +31,10 @@ def read_inventory(text: str, catalog: Catalog) -> Inventory:
             field="inventory",
         )
     if re.match(r'\s*(\{|\[\s*([\[\]{"]|$))', text):
+        limits.check(sum(map(text.count, ",{[")), limits.json_values, "JSON values")
         inventory = read_json(text)
     elif NODE_START.search(text):
+        limits.check(text.count("NodeName="), limits.rows, "entries")
         inventory = read_scontrol(text)
     elif re.match(r"\s*(apiVersion:|NAME\s+STATUS\s+ROLES)", text):
         raise InputError("Kubernetes' nodes are read as JSON: kubectl get nodes -o json", field="inventory")
@@ -41,6 +44,7 @@ def read_inventory(text: str, catalog: Catalog) -> Inventory:
             field="inventory",
         )
     else:
+        limits.check_table(text)
         inventory = read_table(text, catalog)
     if not inventory.rows:
         raise InputError("The inventory lists no nodes.", field="inventory")

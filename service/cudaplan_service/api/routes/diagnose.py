@@ -109,6 +109,8 @@ def _uploads(data: bytes) -> list[Document]:
     parser = FormDataParser(lambda *_, **__: BytesIO(), silent=False, max_form_parts=MAX_DOCUMENTS)
     try:
         _, form, files = parser.parse(BytesIO(data), request.mimetype, len(data), request.mimetype_params)
+    except RequestEntityTooLarge:
+        raise RequestEntityTooLarge(f"A form may hold at most {MAX_DOCUMENTS} files.") from None
     except ValueError:
         raise BadRequest("The body is not multipart/form-data.") from None
     if unknown := set(form) - {"text"}:

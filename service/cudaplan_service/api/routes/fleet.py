@@ -7,6 +7,7 @@ from pydantic import Field, StrictBool, ValidationError
 
 from cudaplan.errors import InputError
 from cudaplan.fleet import FLEET_FIELDS, plan_fleet
+from cudaplan.fleet.limits import Limits
 from cudaplan.fleet.result import Fleet
 from cudaplan.text import decode
 from cudaplan_service.api.context import json_response, settings
@@ -14,6 +15,15 @@ from cudaplan_service.api.models import as_request, request_body, request_query,
 from cudaplan_service.api.problems import described, invalid
 
 blueprint = APIBlueprint("fleet", __name__, url_prefix="/v1", abp_tags=[{"name": "resolve"}])
+
+LIMITS = Limits(
+    nodes=100_000,
+    name_characters=4_000_000,
+    rows=150_000,
+    cells=1_000_000,
+    json_values=400_000,
+    hint=" Send fewer, or run `cudaplan fleet` without a server.",
+)
 
 _FILES: Any = Field(False, description="Add each group's files.")
 _INVENTORY: Any = Field(description="The inventory's text, or the JSON that it holds.")
@@ -55,10 +65,12 @@ def fleet_post(query: FleetQuery) -> Response:  # type: ignore[valid-type]
         except ValidationError as error:
             return invalid(error)
         text = (
-            fields.inventory if isinstance(fields.inventory, str) else json.dumps(fields.inventory, indent=1)
+            fields.inventory if isinstance(fields.inventory, str) else json.dumps(fields.inventory, indent=0)
         )
     elif request.mimetype == "multipart/form-data":
         raise InputError("Send the file itself as the body (curl --data-binary @FILE).", field="inventory")
     else:
         text = decode(request.get_data())
-    return json_response(plan_fleet(text, as_request(fields), settings().resolver, fields.files))
+    # A few bytes of host ranges must not give an answer out of all proportion.
+    limits = LIMITS._replace(name_characters=min(len(text) + 250_000, LIMITS.name_characters))
+    return json_response(plan_fleet(text, as_request(fields), settings().resolver, fields.files, limits))
