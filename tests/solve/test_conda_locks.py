@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -11,12 +12,14 @@ import pytest
 from cudaplan.errors import OutsideError
 from cudaplan_service.processes import Log, Runner
 from cudaplan_service.settings import load_settings
-from cudaplan_service.solve.conda import Conda, CondaPackage
+from cudaplan_service.solve.check import try_solving
+from cudaplan_service.solve.conda import Conda, CondaPackage, explicit_file
 from cudaplan_service.solve.errors import UnsolvableError
 from cudaplan_service.solve.locking import lock
+from cudaplan_service.solve.result import TargetMachine
 from cudaplan_service.solve.solution import check_conda_torch
-from cudaplan_service.solve.workspace import Workspace
-from tests.support.wheel_site import real_settings, request, wheel
+from cudaplan_service.solve.workspace import Workspace, open_workspace
+from tests.support.wheel_site import real_settings, request, source_of, wheel
 
 CONDA = {
     "installer": "conda",
@@ -183,3 +186,49 @@ def test_a_channel_that_refuses_is_an_outside_fault(channels, site):
     )
     with pytest.raises(OutsideError, match="403"):
         lock(request(**CONDA), replace(channels, mirrors=mirrors))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unpacked", [True, False])
+def test_packages_in_the_users_own_caches_are_locked_too(
+    real, conda_program, monkeypatch, tmp_path, unpacked
+):
+    monkeypatch.setenv("CONDA_EXE", conda_program)
+    monkeypatch.setenv("CONDARC", str(tmp_path / "condarc"))
+    target = TargetMachine(os="linux", machine="x86_64", python="3.12", cuda="12.9", glibc="2.28")
+
+    def solve():
+        with open_workspace(real) as workspace:
+            workspace.refresh = True
+            return Conda(workspace).solve(["tzdata", "six"], ["conda-forge"], target)
+
+    uncached = solve()
+    (tmp_path / "condarc").write_text(f"pkgs_dirs: ['{tmp_path / 'pkgs'}']\nregister_envs: false\n")
+    (tmp_path / "explicit.txt").write_text(
+        explicit_file([one for one in uncached if one.name in ("tzdata", "six")], target)
+    )
+    create = [
+        conda_program,
+        "create",
+        "--yes",
+        "--prefix",
+        tmp_path / "env",
+        "--file",
+        tmp_path / "explicit.txt",
+    ]
+    subprocess.run(create, check=True, capture_output=True)
+    folders = list((tmp_path / "pkgs").glob("*-*-*/"))
+    assert folders
+    for folder in folders * (not unpacked):
+        shutil.rmtree(folder)
+    assert solve() == uncached
+
+
+@pytest.mark.slow
+def test_source_gives_its_requirements_under_the_targets_python(real, tmp_path):
+    name, content = source_of("cudaplan_test_legacy", "1.0", tmp_path)
+    (tmp_path / name).write_bytes(content)
+    answer = real.resolver.resolve(request(torch="2.4.1", python="3.8"))
+    lines = ["--no-index", f"--find-links {tmp_path}", "cudaplan-test-legacy"]
+    assert try_solving(answer.request, answer.plan, real, requirements=lines).solved
+    assert (tmp_path / "built-cudaplan_test_legacy-1.0").read_text() == "3.8"

@@ -2,6 +2,9 @@
 
 import base64
 import hashlib
+import html
+import io
+import json
 import os
 import sys
 import threading
@@ -10,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from cudaplan.model.answer import Request
 from cudaplan_service.settings import load_settings
+from cudaplan_service.solve.contents import read_contents
 from tests.support.fake_binaries import tarred, zipped
 
 PYTHON = "{}.{}".format(*sys.version_info)
@@ -20,23 +24,45 @@ def request(**fields):
     return Request(**given | fields)
 
 
-def wheel(name, version, requires=(), files=None, tags="py3-none-any"):
+def _metadata(name, version, requires, python):
+    lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    lines += [f"Requires-Python: {python}"] * bool(python) + [f"Requires-Dist: {need}" for need in requires]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def wheel(name, version, requires=(), files=None, tags="py3-none-any", python=None):
     info = f"{name}-{version}.dist-info"
-    metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
     content = (files or {}) | {
-        f"{info}/METADATA": metadata + "".join(f"Requires-Dist: {need}\n" for need in requires),
+        f"{info}/METADATA": _metadata(name, version, requires, python),
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tags}\n",
     }
     content[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*content, f"{info}/RECORD"])
     return f"{name}-{version}-{tags}.whl", zipped(content)
 
 
-def sdist(name, version, backend):
+def sdist(name, version, backend, requires=(), python=None):
     """A source distribution whose build runs `backend`, the text of a PEP 517 module."""
     project = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
-    files = {"pyproject.toml": project, "backend.py": backend}
+    files = {
+        "pyproject.toml": project,
+        "backend.py": backend,
+        "PKG-INFO": _metadata(name, version, requires, python),
+    }
     stem = f"{name}-{version}"
     return f"{stem}.tar.gz", tarred({f"{stem}/{path}": text.encode() for path, text in files.items()}, "w:gz")
+
+
+def source_of(name, version, folder, requires=(), python=None):
+    """A source distribution whose build leaves `built-NAME-VERSION` in `folder`, with the Python that ran it."""
+    filename, content = wheel(name, version, requires, python=python)
+    backend = f"""
+import sys
+def build_wheel(folder, *_, **__):
+    open({str(folder / f"built-{name}-{version}")!r}, "w").write("%d.%d" % sys.version_info[:2])
+    open(folder + "/{filename}", "wb").write({content!r})
+    return "{filename}"
+"""
+    return sdist(name, version, backend, requires, python)
 
 
 class Site(ThreadingHTTPServer):
@@ -48,12 +74,39 @@ class Site(ThreadingHTTPServer):
         self.files, self.asked = {}, []
         self.login = self.status = None
         self.hashes = True
+        self.says_python = False
+        self.uploaded = {}
+        """Dates by `NAME-VERSION`. With any, pages are JSON, and other files are from 2026."""
+        self.answer = None
+        """The status, headers and text to answer everything with."""
 
     def add(self, *files):
         self.files.update(files)
 
     def sha256(self, name):
         return hashlib.sha256(self.files[name]).hexdigest()
+
+    def page(self, names):
+        if self.uploaded:
+            return "application/vnd.pypi.simple.v1+json", json.dumps({"files": [*map(self._entry, names)]})
+        links = (f"/files/{name}" + f"#sha256={self.sha256(name)}" * self.hashes for name in names)
+        pythons = map(self._python, names)
+        return "text/html", "".join(
+            f'<a href="{link}"{python}>{link}</a>' for link, python in zip(links, pythons, strict=True)
+        )
+
+    def _entry(self, name):
+        day = self.uploaded.get("-".join(name.split("-")[:2]), "2026-01-01")
+        return {
+            "filename": name,
+            "url": f"/files/{name}",
+            "hashes": {"sha256": self.sha256(name)},
+            "upload-time": f"{day}T00:00:00Z",
+        }
+
+    def _python(self, name):
+        declared = self.says_python and read_contents(io.BytesIO(self.files[name]), name).requires_python
+        return f' data-requires-python="{html.escape(declared)}"' if declared else ""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -62,19 +115,23 @@ class _Handler(BaseHTTPRequestHandler):
         site.asked.append(self.path)
         status, body, last = 200, b"", self.path.strip("/").rpartition("/")[2].replace("%2B", "+")
         wanted = site.login and "Basic " + base64.b64encode(site.login.encode()).decode()
-        if wanted and self.headers["Authorization"] != wanted:
+        headers = {"Content-Type": "text/html" if self.path.endswith("/") else "application/zip"}
+        if site.answer:
+            status, headers, body = site.answer[0], headers | site.answer[1], site.answer[2].encode()
+        elif wanted and self.headers["Authorization"] != wanted:
             status = 401
         elif site.status:
             status = site.status
         elif last in site.files:
             body = site.files[last]
         elif names := [name for name in site.files if name.partition("-")[0] == last.replace("-", "_")]:
-            links = (f"/files/{name}" + f"#sha256={site.sha256(name)}" * site.hashes for name in names)
-            body = "".join(f'<a href="{link}">{link}</a>' for link in links).encode()
+            headers["Content-Type"], text = site.page(names)
+            body = text.encode()
         else:
             status = 404
         self.send_response(status)
-        self.send_header("Content-Type", "text/html" if self.path.endswith("/") else "application/zip")
+        for header in headers.items():
+            self.send_header(*header)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Cache-Control", "no-cache")
         self.end_headers()

@@ -262,6 +262,7 @@ def build_wheel(folder, *_, **__):
 def test_a_build_that_this_machine_cannot_or_may_not_do_is_inconclusive(site, toolchain):
     other = verify(request(nvcc="12.6", needs=("extensions",)), load_settings(), BUILD)
     assert other.verdict == "inconclusive" and "needs nvcc ==12.6.*, and this is 12.8" in other.summary
+    site.add(sdist("kernels", "1.0", ""))
     forbidden = verify(request(nvcc="12.8", extension_packages=("kernels",)), load_settings(), BUILD)
     assert forbidden.verdict == "inconclusive" and "not allowed here" in forbidden.summary
 

@@ -8,8 +8,10 @@ import click
 from cudaplan_service.cli.output import finding_lines, heading
 from cudaplan_service.solve.result import Lock, describe
 
+_OF_PINS = ("held_back", "source_only", "not_judged")
 
-def lock_lines(lock: Lock, folder: Path | None) -> Iterator[str]:
+
+def lock_lines(lock: Lock, folder: Path | None, *, verbose: bool = False) -> Iterator[str]:
     if lock.locked and lock.plan and (target := lock.target):
         yield click.style(
             f"Locked {len(lock.packages)} packages, with {describe(lock.plan)}", fg="green", bold=True
@@ -35,12 +37,23 @@ def lock_lines(lock: Lock, folder: Path | None) -> Iterator[str]:
         if lock.status != "unavailable":
             yield ""
             yield from (f"  {line}" for line in (lock.explanation or "").splitlines())
+        if lock.details and verbose:
+            yield heading("The solver's whole text")
+            yield from (f"  {line}" for line in lock.details.splitlines())
+        elif lock.details:
+            yield click.style("\n  --verbose shows the solver's whole text.", dim=True)
     for passed in lock.passed_over:
-        yield heading(f"{passed.build} was planned, but cannot be had")
+        what = "was planned, but cannot be had" if passed.cause == "unavailable" else "was passed over"
+        yield heading(f"{passed.build} {what}")
         yield from (f"  {line}" for line in passed.reason.splitlines())
-    if findings := [item for item in lock.findings if item.severity != "note" and item.subject == "this"]:
+    own = [finding for finding in lock.findings if finding.subject == "this"]
+    if findings := [finding for finding in own if finding.severity != "note"]:
         yield heading("Findings")
         yield from finding_lines(findings)
-    if lock.notes:
+    about_pins = [
+        finding for finding in lock.findings if finding.severity == "note" and finding.code in _OF_PINS
+    ]
+    if lock.notes or about_pins:
         yield heading("Notes")
+        yield from finding_lines(about_pins)
         yield from (f"  {note}" for note in lock.notes)

@@ -85,6 +85,7 @@ class LockJob:
     target: TargetMachine | None = None
     packages: tuple[Package, ...] = ()
     explanation: str | None = None
+    details: str | None = None
     passed_over: tuple[PassedOver, ...] = ()
     findings: tuple[Finding, ...] = ()
     notes: tuple[str, ...] = ()

@@ -1,5 +1,6 @@
 """Solve and install with conda and conda-libmamba-solver."""
 
+import hashlib
 import json
 import os
 import re
@@ -11,9 +12,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from rattler import IndexJson
+
 from cudaplan.credentials import without_credentials
 from cudaplan.errors import OutsideError
 from cudaplan_service.processes import Finished
+from cudaplan_service.solve.conflicts import conda_summary
 from cudaplan_service.solve.errors import UnsolvableError, last_lines
 from cudaplan_service.solve.result import TargetMachine
 from cudaplan_service.solve.workspace import Workspace
@@ -46,6 +50,21 @@ class CondaPackage:
 def explicit_file(packages: Sequence[CondaPackage], target: TargetMachine) -> str:
     lines = [f"# platform: {_SUBDIRS[target.os, target.machine]}", "@EXPLICIT"]
     return "".join(f"{line}\n" for line in lines + [f"{item.url}#{item.checksum}" for item in packages])
+
+
+def _records_in(cache: Path, stem: str) -> Iterator[dict[str, Any]]:
+    """A cached package's record: from its unpacked folder, or from its archive."""
+    with suppress(OSError, ValueError):
+        record = json.loads((cache / stem / "info" / "repodata_record.json").read_bytes())
+        if record.get("sha256") or record.get("md5"):
+            yield record
+    for archive in filter(Path.is_file, (cache / f"{stem}.conda", cache / f"{stem}.tar.bz2")):
+        index = IndexJson.from_package_archive(archive)
+        with archive.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        name, version, build = stem.rsplit("-", 2)
+        identity = {"name": name, "version": version, "build": build, "depends": index.depends}
+        yield identity | {"fn": archive.name, "sha256": digest, "size": archive.stat().st_size}
 
 
 class Conda:
@@ -98,7 +117,10 @@ class Conda:
             if chosen:
                 raise OutsideError(f"{why}, and the setting verify.conda names it.")
         prefix = self.workspace.tool("conda", ("conda", "conda-libmamba-solver"), why)
-        return str(prefix / ("Scripts/conda.exe" if os.name == "nt" else "bin/conda")), []
+        program = str(prefix / ("Scripts/conda.exe" if os.name == "nt" else "bin/conda"))
+        # It reads the user's .condarc too.
+        info, _ = self._json([program, "info"], self._environ())
+        return program, info.get("pkgs_dirs", [])
 
     @property
     def program(self) -> str:
@@ -110,10 +132,9 @@ class Conda:
         """The packages, in the order in which they are installed."""
         alias = self.workspace.runner.environ.get("CONDA_CHANNEL_ALIAS", "")
         inputs = ("conda", specs, channels, target, without_credentials(alias))
-        solution = self.workspace.cached(
-            inputs, lambda: list(map(vars, self._solve(specs, channels, target)))
+        return self.workspace.cached(
+            inputs, list[CondaPackage], lambda: list(self._solve(specs, channels, target))
         )
-        return [CondaPackage(**package) for package in solution]
 
     def _solve(
         self, specs: Sequence[str], channels: Sequence[str], target: TargetMachine
@@ -127,7 +148,7 @@ class Conda:
             CONDA_OVERRIDE_CUDA=target.cuda,
             # The baseline: the host's own processor may have instructions that the target's lacks.
             CONDA_OVERRIDE_ARCHSPEC=target.machine,
-            # conda gives addresses only for what it would download, so this cache must never hold a package.
+            # conda gives addresses only for what it would download, so this cache never holds a package.
             CONDA_PKGS_DIRS=str(self.workspace.cache / "conda-listings"),
             **system,
         )
@@ -139,7 +160,7 @@ class Conda:
             "libmamba",
             *self._where("unmade", channels),
         ]
-        self.workspace.runner.log.write(f"Solving with conda-libmamba-solver for {subdir}: {' '.join(specs)}")
+        self.workspace.step(f"Solving with conda-libmamba-solver for {subdir}: {' '.join(specs)}")
         with self.workspace.runner.holding(
             self.workspace.cache / "conda-listings.lock", "conda's channel listings"
         ):
@@ -150,13 +171,14 @@ class Conda:
             ).strip()
             self.workspace.runner.log.write(words)
             if _NO_SOLUTION.search(answer.get("exception_name", "")):
-                raise UnsolvableError(words[:8000].partition("\n\nTo search for alternate")[0])
+                details = words[:32_000].partition("\n\nTo search for alternate")[0]
+                raise UnsolvableError(conda_summary(details), details)
             raise OutsideError(
                 f"conda could not solve: {words.partition(chr(10))[0] or last_lines(finished.output)}"
             )
         records = {record["name"]: record for record in answer["actions"].get("FETCH", ())}
         for linked in answer["actions"]["LINK"]:
-            record = records.get(linked["name"], {})
+            record = records.get(linked["name"]) or self._cached_record(linked)
             if not (checksum := record.get("sha256") or record.get("md5")):
                 raise OutsideError(f"conda gave no address and checksum for {linked['name']}.")
             yield CondaPackage(
@@ -168,6 +190,15 @@ class Conda:
                 size=record.get("size"),
                 for_python=any(re.match(r"python( |$)", need) for need in record.get("depends", ())),
             )
+
+    def _cached_record(self, linked: dict[str, Any]) -> dict[str, Any]:
+        """conda adds the `pkgs_dirs` of .condarc to the empty cache, and leaves what they hold out of FETCH."""
+        stem = linked["dist_name"]
+        for cache in self._found[1]:
+            for record in _records_in(Path(cache), stem):
+                # The cached address may be that of another cache or mirror.
+                return record | {"url": f"{linked['base_url']}/{linked['platform']}/{record['fn']}"}
+        return {}
 
     def _where(self, prefix: str | Path, channels: Sequence[str]) -> list[str]:
         # Without --override-channels, conda may add `defaults`, which has terms of service of its own.

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from cudaplan.errors import OutsideError
@@ -23,8 +24,28 @@ _NETWORK = re.compile(
 )
 
 
+class FetchError(OutsideError):
+    """A tool could not be fetched from conda-forge."""
+
+
 class UnsolvableError(Exception):
-    """The solver found no solution, or not the planned one. The message is its explanation."""
+    """The solver found no solution, or not the planned one. The message says why in a few lines."""
+
+    def __init__(
+        self,
+        summary: str,
+        details: str | None = None,
+        *,
+        pythons: Sequence[str] = (),
+        could_compile: bool = False,
+    ) -> None:
+        super().__init__(summary)
+        self.details = details
+        """The solver's own text."""
+        self.pythons = tuple(pythons)
+        """Other Pythons that may do, where the target's is to blame."""
+        self.could_compile = could_compile
+        """Whether it might solve with source that has to be compiled."""
 
 
 def outside_fault(output: str, *, network: bool = True) -> str | None:

@@ -1,25 +1,20 @@
 """Turn a request into a lock."""
 
-import copy
-import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Literal
 
-from cudaplan.catalog import Catalog
-from cudaplan.errors import OutsideError
-from cudaplan.model.answer import Answer, Plan, Request
-from cudaplan.resolution import Resolver
-from cudaplan.resolution.commands import package_name
-from cudaplan_service.processes import Log, Runner, scrubbed
+from cudaplan.model.answer import Answer, Request
 from cudaplan_service.settings import Settings
 from cudaplan_service.solve.errors import UnsolvableError
 from cudaplan_service.solve.result import Lock, PassedOver, describe, digest_of
-from cudaplan_service.solve.solution import build_of, commands_for, solve_plan
+from cudaplan_service.solve.retry import Retries
+from cudaplan_service.solve.solution import Solution, commands_for, solve_plan
 from cudaplan_service.solve.target import target_of
-from cudaplan_service.solve.workspace import Workspace, cache_folder, scratch_folder
+from cudaplan_service.solve.workspace import Workspace, open_workspace
 
-_MOST_PLANS = 5
+MOST_PLANS = 5
 
 
 def lock(
@@ -30,6 +25,7 @@ def lock(
     refresh: bool = False,
     secrets: Sequence[str] = (),
     progress: Callable[[str], None] | None = None,
+    on_step: Callable[[str], None] | None = None,
     cancel: threading.Event | None = None,
 ) -> Lock:
     """Resolve `request`, and solve its plan for the machine that the request describes.
@@ -37,49 +33,132 @@ def lock(
     A request that cannot be locked gives a Lock that says why. Bad input raises InputError; a fault of the
     network, the disk or the time limit raises OutsideError; setting `cancel` raises CancelledError.
     `allow_sdists` lets the solver run the code of source distributions. `refresh` ignores cached solutions.
-    No tool or log sees any of `secrets`. `progress` gets each line of the log, from any thread.
+    No tool or log sees any of `secrets`. `progress` gets each line of the log, from any thread, and
+    `on_step` only the main steps.
     """
     answer = settings.resolver.resolve(request)
-    log = Log(settings.verify.log_characters, secrets, progress)
-    runner = Runner(log, settings.verify.solve_seconds, scrubbed(os.environ, secrets), cancel)
-    try:
-        with scratch_folder(cache_folder(settings) / "work") as scratch:
-            workspace = Workspace(
-                settings=settings, scratch=scratch, runner=runner, allow_sdists=allow_sdists, refresh=refresh
-            )
-            return lock_answer(answer, workspace)
-    except OSError as error:
-        raise OutsideError(f"Cannot work in {cache_folder(settings)}: {error}") from error
+    with open_workspace(settings, secrets=secrets, progress=progress, cancel=cancel) as workspace:
+        workspace.allow_sdists, workspace.refresh, workspace.on_step = allow_sdists, refresh, on_step
+        return lock_answer(answer, workspace)
 
 
 def lock_answer(answer: Answer, workspace: Workspace) -> Lock:
-    """Lock the answer's plan or, where its build cannot be had, the next that the request accepts."""
-    resolver, request = workspace.settings.resolver, answer.request
-    result = Lock(status="no_plan", request=request, plan=answer.plan, findings=answer.findings)
+    """Lock the answer's plan or, where that does not solve, the next that the request leaves room for."""
     if not answer.accepted:
-        return replace(result, explanation=_why_no_plan(answer))
-    passed_over: list[PassedOver] = []
-    while answer.accepted and (plan := answer.plan) and len(passed_over) < _MOST_PLANS:
-        target = target_of(plan, request, resolver.catalog)
-        result = replace(result, plan=plan, target=target, findings=answer.findings)
-        try:
-            files, packages = solve_plan(plan, target, workspace, resolver.catalog)
-        except UnsolvableError as error:
-            reason = _why_unavailable(plan, request, resolver, workspace, str(error))
-            if reason is None:
-                result = replace(result, status="conflict", explanation=str(error))
-                break
-            passed_over.append(PassedOver(plan=plan.id, build=describe(plan), reason=reason))
-            workspace.runner.log.write(f"{describe(plan)} cannot be had; looking for the next plan")
-            result = replace(result, status="unavailable", explanation=passed_over[0].reason)
-            resolver = Resolver(_without(plan, resolver.catalog), resolver.mirrors, resolver.sources)
-            answer = resolver.resolve(request)
-            continue
-        commands = commands_for(plan, files)
-        result = replace(result, status="locked", explanation=None, commands=commands, packages=packages)
-        result = replace(result, files=files, digest=digest_of(files))
-        break
-    return replace(result, passed_over=tuple(passed_over), notes=tuple(workspace.notes))
+        why = _why_no_plan(answer)
+        return Lock(
+            status="no_plan",
+            request=answer.request,
+            plan=answer.plan,
+            findings=answer.findings,
+            explanation=why,
+        )
+    attempts = _Attempts(answer, workspace)
+    result = attempts.run()
+    passed_over = [
+        one for one in attempts.passed_over if one.cause == "unavailable" or one.plan != _plan_id(result)
+    ]
+    return replace(
+        result, request=answer.request, passed_over=tuple(passed_over), notes=tuple(workspace.notes)
+    )
+
+
+def _plan_id(lock: Lock) -> str | None:
+    return lock.plan.id if lock.plan else None
+
+
+class _Attempts:
+    def __init__(self, first: Answer, workspace: Workspace) -> None:
+        self.first, self.workspace = first, workspace
+        self.retries = Retries(first.request, workspace)
+        self.passed_over: list[PassedOver] = []
+        self._failure: Lock | None = None
+        self._with_old_pins: tuple[int, Lock] | None = None
+        """The best lock so far in which named packages are far behind, and how many are."""
+        self._with_compiling: Answer | None = None
+        """The first plan that might solve with source that has to be compiled."""
+
+    def run(self) -> Lock:
+        answer: Answer | None = self.first
+        while answer and len(self.passed_over) < MOST_PLANS:
+            try:
+                # While another Python may have the wheel, nothing is compiled.
+                solution = self._solve(answer, may_compile=bool(self.first.request.python))
+            except UnsolvableError as error:
+                answer = self._after_failure(answer, error)
+            else:
+                if not solution.held_back:
+                    return _locked(answer, solution)
+                answer = self._after_old_pins(answer, solution)
+        if self._with_old_pins:
+            return self._with_old_pins[1]
+        if answer := self._with_compiling:
+            try:
+                return _locked(answer, self._solve(answer, may_compile=True))
+            except UnsolvableError as error:
+                return self._failed(answer, error, "conflict")
+        assert self._failure
+        return self._failure
+
+    def _solve(self, answer: Answer, *, may_compile: bool) -> Solution:
+        return solve_plan(answer, self.workspace, self.retries.resolver.catalog, may_compile=may_compile)
+
+    def _after_failure(self, answer: Answer, error: UnsolvableError) -> Answer | None:
+        assert answer.plan
+        if bare := self.retries.why_unavailable(answer.plan, error):
+            self._failure = self._failure or self._failed(answer, bare, "unavailable")
+            self._pass_over(answer, str(bare), "unavailable")
+            return self.retries.without_build(answer)
+        if not self._failure or self._failure.status == "unavailable":
+            self._failure = self._failed(answer, error, "conflict")
+        if error.could_compile and not self.first.request.python:
+            self._with_compiling = self._with_compiling or answer
+        self._pass_over(answer, str(error), "conflict")
+        return self.retries.after_conflict(answer, error)
+
+    def _after_old_pins(self, answer: Answer, solution: Solution) -> Answer | None:
+        if not self._with_old_pins or len(solution.held_back) < self._with_old_pins[0]:
+            self._with_old_pins = (len(solution.held_back), _locked(answer, solution))
+        old = next(iter(solution.held_back.values()))
+        self._pass_over(answer, old.reason, "conflict")
+        return self.retries.after_conflict(
+            answer, UnsolvableError(old.reason, old.details, pythons=old.pythons)
+        )
+
+    def _pass_over(self, answer: Answer, reason: str, cause: Literal["unavailable", "conflict"]) -> None:
+        assert answer.plan
+        build = describe(answer.plan)
+        self.passed_over.append(PassedOver(plan=answer.plan.id, build=build, reason=reason, cause=cause))
+        what = "cannot be had" if cause == "unavailable" else "does not suit the further packages"
+        self.workspace.step(f"{build} {what}")
+
+    def _failed(
+        self, answer: Answer, error: UnsolvableError, status: Literal["unavailable", "conflict"]
+    ) -> Lock:
+        assert answer.plan
+        return Lock(
+            status=status,
+            request=answer.request,
+            plan=answer.plan,
+            target=target_of(answer.plan, answer.request, self.retries.resolver.catalog),
+            findings=answer.findings,
+            explanation=str(error),
+            details=error.details,
+        )
+
+
+def _locked(answer: Answer, solution: Solution) -> Lock:
+    return Lock(
+        status="locked",
+        request=answer.request,
+        plan=solution.plan,
+        target=solution.target,
+        files=solution.files,
+        digest=digest_of(solution.files),
+        commands=commands_for(solution.plan, solution.files),
+        packages=solution.packages,
+        findings=(*answer.findings, *solution.findings),
+    )
 
 
 def _why_no_plan(answer: Answer) -> str:
@@ -87,38 +166,3 @@ def _why_no_plan(answer: Answer) -> str:
     if answer.status == "limited":
         return f"The only plan is limited, and `allow_limited` is not set. {gravest}".strip()
     return f"The request is {answer.status}, so there is no plan. {gravest}".strip()
-
-
-def _why_unavailable(
-    plan: Plan, request: Request, resolver: Resolver, workspace: Workspace, words: str
-) -> str | None:
-    """The solver's words on the plan by itself; none if that solves, so that the further packages are to blame."""
-    catalog = resolver.catalog
-    companions = tuple(
-        text for text in request.packages if package_name(text).lower() in catalog.companion_packages
-    )
-    if companions == request.packages and not request.extension_packages:
-        return words
-    bare = replace(request, packages=companions, extension_packages=(), python=plan.python)
-    bare = replace(bare, torch=plan.torch, cuda=plan.cuda, sources=(plan.source,))
-    alone = resolver.resolve(bare).plan
-    workspace.runner.log.write("Solving again without the further packages, to see where the fault lies")
-    try:
-        if alone:
-            solve_plan(alone, target_of(alone, request, catalog), workspace, catalog)
-    except UnsolvableError as error:
-        return str(error)
-    return None
-
-
-def _without(plan: Plan, catalog: Catalog) -> Catalog:
-    """The same facts, less the plan's build."""
-    gone = build_of(plan, catalog)
-    rest = copy.copy(catalog)
-    vars(rest)["builds"] = tuple(build for build in catalog.builds if build is not gone)
-    # The release itself stays, because the newest one marks where the facts end.
-    vars(rest)["releases"] = {
-        release: [build for build in builds if build is not gone]
-        for release, builds in catalog.releases.items()
-    }
-    return rest

@@ -42,11 +42,13 @@ class Package:
 
 @dataclass(frozen=True, kw_only=True)
 class PassedOver:
-    """A plan whose build could not be had, so that the next one was tried."""
+    """A plan that was tried and not taken."""
 
     plan: str
     build: str
     reason: str
+    cause: Literal["unavailable", "conflict"] = "unavailable"
+    """`unavailable`: its build cannot be had. `conflict`: a further package does not fit it, or only an old release."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +68,9 @@ class Lock:
     target: TargetMachine | None = None
     packages: tuple[Package, ...] = ()
     explanation: str | None = None
-    """Why nothing was locked, in the solver's words."""
+    """Why nothing was locked, in a few lines."""
+    details: str | None = None
+    """The solver's whole text."""
     passed_over: tuple[PassedOver, ...] = ()
     findings: tuple[Finding, ...] = ()
     notes: tuple[str, ...] = ()
@@ -77,7 +81,14 @@ class Lock:
 
 
 def describe(plan: Plan) -> str:
-    return f"torch {plan.torch} (CUDA {plan.cuda}, {plan.source}, Python {plan.python})"
+    if plan.torch:
+        return f"torch {plan.torch} (CUDA {plan.cuda}, {plan.source}, Python {plan.python})"
+    first = (
+        " ".join(filter(None, (plan.components[0].name, plan.components[0].version)))
+        if plan.components
+        else "no torch"
+    )
+    return f"{first} (CUDA {plan.cuda}, Python {plan.python})"
 
 
 def digest_of(files: Mapping[str, str]) -> str:

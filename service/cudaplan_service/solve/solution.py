@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import date
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
@@ -10,10 +12,20 @@ from packaging.version import InvalidVersion, Version
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Build
 from cudaplan.errors import OutsideError
-from cudaplan.model.answer import Plan
-from cudaplan.resolution.commands import ENVIRONMENT_NAME, Shell, index_lines, package_name, set_variable
+from cudaplan.model.answer import Answer, Finding, Plan, Request
+from cudaplan.resolution.commands import (
+    ENVIRONMENT_NAME,
+    index_lines,
+    package_name,
+    pip_lines,
+    quote,
+    set_variable,
+)
 from cudaplan_service.solve.conda import Conda, CondaPackage, explicit_file
 from cudaplan_service.solve.errors import UnsolvableError
+from cudaplan_service.solve.extensions import Extension, pin_extensions
+from cudaplan_service.solve.listings import Listings
+from cudaplan_service.solve.problem import HeldBack, PipProblem, PipSolution, Stub
 from cudaplan_service.solve.result import (
     CONDA_FILE,
     EXTENSIONS_FILE,
@@ -24,64 +36,152 @@ from cudaplan_service.solve.result import (
     Package,
     TargetMachine,
 )
+from cudaplan_service.solve.target import needing_glibc, target_of
 from cudaplan_service.solve.uv import PipPackage, Uv, hashed_file
+from cudaplan_service.solve.wheels import solve_wheels
 from cudaplan_service.solve.workspace import Workspace
 
 
 class Solution(NamedTuple):
+    plan: Plan
+    """With the glibc that its wheels need among the prerequisites."""
+    target: TargetMachine
     files: dict[str, str]
     packages: tuple[Package, ...]
+    findings: tuple[Finding, ...]
+    held_back: dict[str, HeldBack]
 
 
 def build_of(plan: Plan, catalog: Catalog) -> Build:
+    assert plan.torch
     place = (Version(plan.cuda), plan.source, plan.os, plan.machine)
     builds = catalog.releases[Version(plan.torch)]
     return next(build for build in builds if (build.cuda, build.source, build.os, build.machine) == place)
 
 
-def solve_plan(plan: Plan, target: TargetMachine, workspace: Workspace, catalog: Catalog) -> Solution:
+def problem_of(lines: Sequence[str], plan: Plan, request: Request, catalog: Catalog) -> PipProblem:
+    family = ("torch", "triton", *catalog.companion_packages)
+    return PipProblem(
+        lines=tuple(lines),
+        target=target_of(plan, request, catalog),
+        glibc_assumed=request.glibc is None,
+        as_of=date.fromisoformat(request.as_of) if request.as_of else None,
+        chosen=tuple(sorted({*family, *(component.name for component in plan.components)})),
+    )
+
+
+def beside_conda(
+    problem: PipProblem, packages: Sequence[CondaPackage], catalog: Catalog, *, may_replace: bool = False
+) -> PipProblem:
+    """The problem of wheels that go into an environment with conda's Python libraries.
+
+    With `may_replace`, a library that the lines name is pip's to choose, as in an environment.yml.
+    """
+    beside = {
+        name: version
+        for name, version in _python_libraries(packages)
+        if not (may_replace and name in problem.named)
+    }
+    # PyPI's releases of these would bring a second CUDA.
+    family = [name for name in ("torch", "triton", *sorted(catalog.companion_packages)) if name in beside]
+    return replace(
+        problem,
+        stubs=(*problem.stubs, *(Stub(name=name, version=beside[name]) for name in family)),
+        constraints=(
+            *problem.constraints,
+            *(f"{name}=={beside[name]}" for name in beside if name not in family),
+        ),
+        chosen=(*problem.chosen, *beside),
+    )
+
+
+def solve_plan(
+    answer: Answer, workspace: Workspace, catalog: Catalog, *, may_compile: bool = True, review: bool = True
+) -> Solution:
+    plan, request = answer.plan, answer.request
+    assert plan
+    problem = problem_of(pip_lines(plan), plan, request, catalog)
+    problem = replace(problem, may_compile=may_compile, review=review)
+    listings = Listings(Uv(workspace, plan), problem.option_lines)
     torch_from_conda = catalog.source[plan.source].kind == "conda"
     files: dict[str, str] = {}
     from_conda: list[CondaPackage] = []
-    from_pip: list[PipPackage] = []
     if plan.conda.specs:
-        from_conda = Conda(workspace).solve(plan.conda.specs, plan.conda.channels, target)
-        if torch_from_conda:
-            check_conda_torch(plan, from_conda)
-        files[CONDA_FILE] = explicit_file(from_conda, target)
-    if plan.requirements:
-        beside = dict(_python_libraries(from_conda)) if torch_from_conda else {}
-        # PyPI's releases of these would bring a second CUDA.
-        provided = {
-            name: beside.pop(name)
-            for name in ("torch", "triton", *sorted(catalog.companion_packages))
-            if name in beside
-        }
-        from_pip = Uv(workspace, plan).solve(target, provided, beside)
-        if not torch_from_conda:
-            check_wheel_torch(build_of(plan, catalog), from_pip)
-        files |= _pip_files(from_pip, plan)
+        from_conda = Conda(workspace).solve(plan.conda.specs, plan.conda.channels, problem.target)
+        files[CONDA_FILE] = explicit_file(from_conda, problem.target)
+    if torch_from_conda:
+        check_conda_torch(plan, from_conda)
+    extensions: list[Extension] = []
     if plan.extension_packages:
+        extensions = pin_extensions(replace(problem, lines=plan.extension_packages), listings)
+        problem = replace(problem, stubs=tuple(one.stub for one in extensions if one.stub))
+    wheels = PipSolution(packages=(), target=problem.target)
+    if plan.requirements or any(stub.requires for stub in problem.stubs):
+        conda_has = dict(_python_libraries(from_conda)) if torch_from_conda else {}
+        wheels = solve_wheels(beside_conda(problem, from_conda, catalog) if conda_has else problem, listings)
+        wheels = replace(wheels, packages=tuple(pin for pin in wheels.packages if pin.name not in conda_has))
+        if plan.torch and not torch_from_conda:
+            check_wheel_torch(build_of(plan, catalog), wheels.packages)
+        files |= _pip_files(wheels.packages, plan)
+    if extensions:
         # The plan's requirements are repeated, so that no dependency of these packages can replace them.
-        lines = [*index_lines(plan), *_extension_pins(plan, target, workspace), *plan.requirements]
+        lines = [*index_lines(plan), *(one.line for one in extensions), *plan.requirements]
         files[EXTENSIONS_FILE] = "".join(f"{line}\n" for line in lines)
     if plan.env:
         files[VARIABLES_FILE] = "".join(f'{name}="{value}"\n' for name, value in plan.env.items())
-    packages = [
-        Package(name=item.name, version=item.version, installer="conda", build=item.build, size=item.size)
-        for item in from_conda
+    return Solution(
+        needing_glibc(plan, {pin.name: pin.files for pin in wheels.packages}, wheels.target),
+        wheels.target,
+        {name: f"{HEADER}\n{text}" for name, text in files.items()},
+        listed(from_conda, wheels.packages),
+        wheels.findings,
+        wheels.held_back,
+    )
+
+
+def suggest_versions(answer: Answer, workspace: Workspace) -> dict[str, str] | None:
+    """The versions that uv gives the plan's components when they are as free as the request leaves them."""
+    plan, request, resolver = answer.plan, answer.request, workspace.settings.resolver
+    assert plan
+    torch = [f"torch{request.torch or ''}"] * bool(plan.torch)
+    # uv serves the first lines first, as the facts do.
+    problem = problem_of([*request.packages, *torch], plan, request, resolver.catalog)
+    releases = [
+        f"!={release}"
+        for release in resolver.catalog.releases
+        if not resolver.resolve(replace(request, torch=f"=={release}")).accepted
     ]
-    packages += [
-        Package(name=item.name, version=item.version, installer="pip", size=item.size) for item in from_pip
-    ]
-    return Solution({name: f"{HEADER}\n{text}" for name, text in files.items()}, tuple(packages))
+    newest = f"<={max(resolver.catalog.releases)}"
+    problem = replace(
+        problem, constraints=("torch" + ",".join([newest, *releases]),), may_compile=False, review=False
+    )
+    workspace.step(f"Asking uv which versions would fit on Python {plan.python}")
+    try:
+        pins = solve_wheels(problem, Listings(Uv(workspace, plan))).packages
+    except UnsolvableError:
+        return None
+    judged = {"torch", *(component.name for component in plan.components)}
+    return {pin.name: Version(pin.version).public for pin in pins if pin.name in judged and not pin.url}
+
+
+def listed(from_conda: Sequence[CondaPackage], from_pip: Sequence[PipPackage]) -> tuple[Package, ...]:
+    return (
+        *(
+            Package(name=item.name, version=item.version, installer="conda", build=item.build, size=item.size)
+            for item in from_conda
+        ),
+        *(
+            Package(name=item.name, version=item.version, installer="pip", size=item.size)
+            for item in from_pip
+        ),
+    )
 
 
 def check_conda_torch(plan: Plan, packages: Sequence[CondaPackage]) -> None:
     torch = next((package for package in packages if package.name == "pytorch"), None)
     # conda-forge spells CUDA 11.8 `cuda118`, and PyTorch's channel `cuda11.8`.
     cuda = rf"cuda{plan.cuda.replace('.', '[.]?')}(?![0-9])"
-    if not torch or _version(torch.version) != Version(plan.torch) or not re.search(cuda, torch.build):
+    if not torch or _version(torch.version) != _version(plan.torch or "") or not re.search(cuda, torch.build):
         chosen = f"pytorch {torch.version} {torch.build}" if torch else "no pytorch"
         raise UnsolvableError(f"conda chose {chosen}, not the planned {plan.torch} for CUDA {plan.cuda}.")
 
@@ -123,34 +223,18 @@ def _pip_files(packages: Sequence[PipPackage], plan: Plan) -> dict[str, str]:
     return files
 
 
-def _extension_pins(plan: Plan, target: TargetMachine, workspace: Workspace) -> Sequence[str]:
-    workspace.note(
-        f"{EXTENSIONS_FILE} has no hashes, and no dependencies: those are known only once torch is installed."
-    )
-    if workspace.allow_sdists:
-        try:
-            return Uv(workspace, plan).pin_sources(target)
-        except UnsolvableError as error:
-            if "No solution found" in str(error):
-                raise
-    workspace.note(
-        f"The packages in {EXTENSIONS_FILE} stand as they were asked for: pinning them would run their code."
-    )
-    return plan.extension_packages
-
-
 def commands_for(plan: Plan, files: dict[str, str]) -> tuple[str, ...]:
     """What a person types in the folder with the files: for sh on Linux, for cmd on Windows."""
-    shell: Shell = "cmd" if plan.os == "windows" else "sh"
+    name = quote(plan.name or ENVIRONMENT_NAME, plan.shell)
     commands = []
     if CONDA_FILE in files:
         commands += [
-            f"conda create --name {ENVIRONMENT_NAME} --file {CONDA_FILE}",
-            f"conda activate {ENVIRONMENT_NAME}",
+            f"conda create --name {name} --file {CONDA_FILE}",
+            f"conda activate {name}",
         ]
     if PIP_FILE in files:
         commands.append(f"pip install --no-deps --require-hashes -r {PIP_FILE}")
-    commands += [set_variable(name, value, shell) for name, value in plan.env.items()]
+    commands += [set_variable(variable, value, plan.shell) for variable, value in plan.env.items()]
     if REPOSITORIES_FILE in files:
         commands.append(f"pip install --no-deps -r {REPOSITORIES_FILE}")
     if EXTENSIONS_FILE in files:

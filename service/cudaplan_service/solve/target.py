@@ -1,13 +1,17 @@
 """The machine that a plan is solved for. Nothing here looks at the host."""
 
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudaplan.catalog import Catalog
 from cudaplan.errors import InputError
-from cudaplan.model.answer import Plan, Request
+from cudaplan.model.answer import Plan, Prerequisite, Request
 from cudaplan.model.versions import Driver
 from cudaplan_service.solve.result import TargetMachine
+from cudaplan_service.solve.tags import ANY_GLIBC, needed_glibc
 
 # That of RHEL 8, and the floor of today's wheels: what is solved for it runs on anything newer.
 DEFAULT_GLIBC = Version("2.28")
@@ -44,3 +48,24 @@ def glibc_bounds(plan: Plan, operator: str) -> list[Version]:
         for bound in SpecifierSet(prerequisite.specifier)
         if bound.operator == operator
     ]
+
+
+def needing_glibc(plan: Plan, files: Mapping[str, Iterable[str]], target: TargetMachine) -> Plan:
+    """The plan, with the glibc that the packages' wheels need as a prerequisite, where that is newer."""
+    floors = {
+        name: min(filter(None, (needed_glibc(wheel, target) for wheel in wheels)), default=ANY_GLIBC)
+        for name, wheels in files.items()
+    }
+    floor = max(floors.values(), default=ANY_GLIBC)
+    if floor <= max(glibc_bounds(plan, ">="), default=ANY_GLIBC):
+        return plan
+    names = [name for name, needed in floors.items() if needed == floor]
+    wheels = ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+    glibc = Prerequisite(
+        name="glibc",
+        specifier=",".join([f">={floor}", *(f"<{bound}" for bound in glibc_bounds(plan, "<"))]),
+        how=f"The wheels of {wheels} need it. `ldd --version` shows the host's; use a container where that is older.",
+    )
+    return replace(
+        plan, prerequisites=(*(need for need in plan.prerequisites if need.name != "glibc"), glibc)
+    )

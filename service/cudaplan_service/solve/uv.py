@@ -1,14 +1,12 @@
-"""Solve and install with uv."""
+"""Run uv."""
 
 import os
 import re
 import sys
 import tomllib
-import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from packaging import pylock
 from packaging.version import Version
@@ -17,9 +15,11 @@ from uv import find_uv_bin
 from cudaplan.credentials import redact_addresses, without_credentials
 from cudaplan.errors import InputError, OutsideError
 from cudaplan.model.answer import Plan
+from cudaplan.model.versions import normalised
 from cudaplan.resolution.commands import index_lines
 from cudaplan_service.processes import Finished
-from cudaplan_service.solve.errors import UnsolvableError, last_lines, outside_fault
+from cudaplan_service.solve import conflicts
+from cudaplan_service.solve.errors import FetchError, UnsolvableError, last_lines, outside_fault
 from cudaplan_service.solve.result import TargetMachine
 from cudaplan_service.solve.uv_settings import for_uv
 from cudaplan_service.solve.workspace import Workspace
@@ -41,12 +41,17 @@ _DROPPED = (
 class PipPackage:
     name: str
     version: str
-    hashes: Sequence[str]
+    hashes: tuple[str, ...]
     """Of the files that suit the target. Empty for a repository, whose `url` names a commit."""
     url: str | None
     """Set where the requirement named an address."""
-    files: Sequence[str]
+    files: dict[str, str]
+    """The address of each of those files, by its name."""
     size: int | None
+
+    @property
+    def is_source(self) -> bool:
+        return bool(self.files) and not any(name.endswith(".whl") for name in self.files)
 
     @property
     def requirement(self) -> str:
@@ -62,7 +67,12 @@ def hashed_file(packages: Sequence[PipPackage], plan: Plan) -> str:
     return "".join(f"{line}\n" for line in index_lines(plan) + pins)
 
 
-def _platform(target: TargetMachine) -> str:
+def known_glibc(glibc: Version) -> str | None:
+    """The oldest glibc that uv can solve for and that is at least this one."""
+    return next((f"2.{minor}" for minor in _MANYLINUX if minor >= glibc.minor), None)
+
+
+def platform_of(target: TargetMachine) -> str:
     if target.glibc is None:
         return f"{target.machine}-pc-windows-msvc"
     usable = [minor for minor in _MANYLINUX if minor <= Version(target.glibc).minor]
@@ -71,10 +81,25 @@ def _platform(target: TargetMachine) -> str:
     return f"{target.machine}-manylinux_2_{usable[-1]}"
 
 
+class BuildError(UnsolvableError):
+    """uv needed to run a package's build code for its metadata, and that failed or was not allowed."""
+
+    def __init__(self, package: str, summary: str, details: str) -> None:
+        super().__init__(summary, details)
+        self.package = package
+
+
 class Uv:
     def __init__(self, workspace: Workspace, plan: Plan) -> None:
         self.workspace, self.plan = workspace, plan
         self._variables, self._flags = for_uv(workspace.runner.environ, plan.index_url)
+        self._builders: dict[str, str] = {}
+        self.caveats: list[str] = []
+        """Notes that hold for its solutions, also when those come from the cache."""
+
+    def caveat(self, text: str) -> None:
+        self.caveats.append(text)
+        self.workspace.note(text)
 
     def run(
         self, *arguments: str | Path, env: Mapping[str, str] | None = None, stdout: Path | None = None
@@ -100,135 +125,106 @@ class Uv:
             return None
         return Path(os.fsdecode(found.read_bytes().strip()))
 
-    def _interpreter(self, python: str) -> list[str | Path]:
-        if not python.endswith("t"):
-            return ["--python", sys.executable, "--python-version", python]
-        # uv takes the free-threaded ABI only from a real interpreter.
-        if found := self.find_python(python):
-            return ["--python", found]
-        specs = (f"python={python[:-1]}", "python-freethreading")
-        prefix = self.workspace.tool(f"python-{python}", specs, f"There is no Python {python} here")
-        return ["--python", prefix]
+    @property
+    def settings(self) -> object:
+        """What decides where uv looks, without any login."""
+        variables = self.workspace.runner.environ | self._variables
+        named = (name for name in variables if name.startswith("UV_") and not name.endswith("_PASSWORD"))
+        return sorted((name, redact_addresses(variables[name])) for name in named), self._flags
 
-    def solve(
-        self, target: TargetMachine, provided: Mapping[str, str], pinned: Mapping[str, str]
+    def indexes(self, option_lines: Sequence[str]) -> tuple[list[str], list[str]]:
+        """The indexes and the find-links places that uv takes from all its settings, with their logins."""
+        wanted, answer = self._write("indexes.in", option_lines), self.workspace.scratch / "indexes.txt"
+        flags = ("--emit-index-url", "--emit-find-links", "--no-header", "--python", sys.executable)
+        self.run("pip", "compile", wanted, *flags, "-qq", "--output-file", answer)
+        found = re.findall(
+            r"^--(\S+) (.+)$", answer.read_text(encoding="utf-8") if answer.exists() else "", re.M
+        )
+        answer.unlink(missing_ok=True)
+        indexes = [place for option, place in found if option.endswith("index-url")]
+        no_index = "--no-index" in (*self._flags, *option_lines)
+        return [] if no_index else indexes, [place for option, place in found if option == "find-links"]
+
+    def compile(
+        self,
+        lines: Sequence[str],
+        target: TargetMachine,
+        *options: str,
+        constraints: Sequence[str] = (),
+        from_source: Collection[str] = (),
     ) -> list[PipPackage]:
-        """Solve the plan's requirements beside conda's packages, which are left out of the solution.
+        """Solve with wheels alone, but for the packages `from_source`, whose build code may run."""
+        solution = self.workspace.scratch / "solution.toml"
+        command = ["pip", "compile", self._write("requirements.in", lines), "--no-header", *options]
+        command += ["--format", "pylock.toml", "--generate-hashes", "--python-platform", platform_of(target)]
+        command += ["--only-binary", ":all:", *(f"--no-binary={name}" for name in sorted(from_source))]
+        command += self._interpreter(target, builds=bool(from_source))
+        if constraints:
+            command += ["--constraints", self._write("constraints.txt", constraints)]
+        if from_source:
+            # uv keeps one copy of a source's metadata, whichever Python built it.
+            command += ["--cache-dir", str(self.workspace.cache / f"uv-python{target.python}")]
+        finished = self.run(*command, *["--refresh"] * self.workspace.refresh, stdout=solution)
+        if finished.status:
+            raise _failure(finished.output, target)
+        try:
+            lock = pylock.Pylock.from_dict(tomllib.loads(solution.read_text(encoding="utf-8")))
+        except pylock.PylockValidationError as error:
+            raise OutsideError(f"uv's solution is not a valid lock: {error}") from None
+        return [_read(package, self.workspace.scratch) for package in lock.packages]
 
-        `provided` ones are taken as they are, with no dependencies; `pinned` ones are looked up at that version.
-        """
-        plan = self.plan
-        settings = sorted(
-            (name, redact_addresses(value))
-            for name, value in (self.workspace.runner.environ | self._variables).items()
-            if name.startswith("UV_") and not name.endswith("_PASSWORD")
-        )
-        inputs = (
-            "uv",
-            plan.requirements,
-            index_lines(plan),
-            target,
-            provided,
-            pinned,
-            settings,
-            self._flags,
-        )
+    def _write(self, name: str, lines: Sequence[str]) -> str:
+        (self.workspace.scratch / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+        return name
 
-        def solve() -> list[dict[str, Any]]:
-            stubs = [
-                f"{name} @ {self._stub_wheel(name, version).as_uri()}" for name, version in provided.items()
-            ]
-            constraints = self.workspace.scratch / "constraints.txt"
-            constraints.write_text("".join(f"{name}=={version}\n" for name, version in pinned.items()))
-            lines = [*index_lines(plan), *plan.requirements, *stubs]
-            self.workspace.runner.log.write(
-                f"Solving with uv for {_platform(target)}: {' '.join(plan.requirements)}"
-            )
-            options: list[str | Path] = [
-                *["--constraints", constraints.name] * bool(pinned),
-            ]
+    def _interpreter(self, target: TargetMachine, *, builds: bool) -> list[str]:
+        python = target.python
+        if python.endswith("t"):
+            # uv takes the free-threaded ABI only from a real interpreter.
+            return ["--python", str(self._python(python))]
+        return ["--python", self._builder(target) if builds else sys.executable, "--python-version", python]
+
+    def _builder(self, target: TargetMachine) -> str:
+        """The Python that runs build code: setup.py may choose its requirements by the Python that runs it."""
+        if target.python not in self._builders:
             try:
-                # Wheels first: the newest release may have only source for this Python or glibc.
-                packages = self._compile(lines, target, *options, "--no-build")
-            except UnsolvableError as error:
-                if (
-                    not self.workspace.allow_sdists
-                    or "building from source is disabled" not in str(error).lower()
-                ):
-                    raise
-                packages = self._compile(lines, target, *options)
-            return [vars(_read(item)) for item in packages if item.name not in {*provided, *pinned}]
+                self._builders[target.python] = str(self._python(target.python))
+            except FetchError as error:
+                self._builders[target.python] = sys.executable
+                self.caveat(
+                    f"The requirements of source packages were read under this machine's Python, and may differ "
+                    f"under {target.python}: put that on PATH. {error}"
+                )
+        return self._builders[target.python]
 
-        return [
-            PipPackage(**item)
-            for item in self.workspace.cached((*inputs, self.workspace.allow_sdists), solve)
-        ]
-
-    def pin_sources(self, target: TargetMachine) -> list[str]:
-        """The extension packages at one version or commit each. Their dependencies are known only once built."""
-        lines = [*index_lines(self.plan), *self.plan.extension_packages]
-
-        def solve() -> list[dict[str, Any]]:
-            return [
-                vars(_read(item))
-                for item in self._compile(lines, target, "--no-deps", "--no-binary", ":all:")
-            ]
-
-        return [
-            PipPackage(**item).requirement
-            for item in self.workspace.cached(("sources", lines, target), solve)
-        ]
-
-    def _compile(
-        self, lines: Sequence[str], target: TargetMachine, *options: str | Path
-    ) -> Sequence[pylock.Package]:
-        wanted, solution = (
-            self.workspace.scratch / "requirements.in",
-            self.workspace.scratch / "solution.toml",
-        )
-        wanted.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-        command = [
-            "pip",
-            "compile",
-            wanted.name,
-            "--format",
-            "pylock.toml",
-            "--no-header",
-            "--generate-hashes",
-        ]
-        where = [*self._interpreter(target.python), "--python-platform", _platform(target)]
-        finished = self.run(
-            *command, *options, *where, *["--refresh"] * self.workspace.refresh, stdout=solution
-        )
-        if finished.status == 0:
-            try:
-                return pylock.Pylock.from_dict(tomllib.loads(solution.read_text(encoding="utf-8"))).packages
-            except pylock.PylockValidationError as error:
-                raise OutsideError(f"uv's solution is not a valid lock: {error}") from None
-        if fault := outside_fault(finished.output):
-            raise OutsideError(f"uv could not solve: {fault} ({last_lines(finished.output, 1)})")
-        if re.search(
-            r"No solution found|Failed to (download and )?build|source is disabled", finished.output
-        ):
-            raise UnsolvableError(finished.output[-8000:])
-        raise OutsideError(f"uv could not solve: {last_lines(finished.output)}")
-
-    def _stub_wheel(self, name: str, version: str) -> Path:
-        """An empty wheel, so that uv checks what others ask of conda's torch, and brings no torch of its own."""
-        stem = f"{name.replace('-', '_')}-{version}"
-        path = self.workspace.scratch / f"{stem}-py3-none-any.whl"
-        members = {
-            "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
-            "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-            "RECORD": "".join(f"{stem}.dist-info/{member},,\n" for member in ("METADATA", "WHEEL", "RECORD")),
-        }
-        with zipfile.ZipFile(path, "w") as wheel:
-            for member, text in members.items():
-                wheel.writestr(f"{stem}.dist-info/{member}", text)
-        return path
+    def _python(self, version: str) -> Path:
+        if version == "{}.{}".format(*sys.version_info) + "t" * ("t" in getattr(sys, "abiflags", "")):
+            return Path(sys.executable)
+        specs = [f"python={version.removesuffix('t')}", *["python-freethreading"] * version.endswith("t")]
+        why = f"There is no Python {version} here"
+        return self.find_python(version) or self.workspace.tool(f"python-{version}", specs, why)
 
 
-def _read(package: pylock.Package) -> PipPackage:
+def _failure(output: str, target: TargetMachine) -> Exception:
+    if fault := outside_fault(output):
+        return OutsideError(f"uv could not solve: {fault} ({last_lines(output, 1)})")
+    if failed := re.search(r"Failed to (?:download and )?build `(([\w.-]+)[^`]*)`", output):
+        summary = f"{failed[1]} has no wheel, and its source does not give its requirements under Python"
+        summary += f" {target.python}: {conflicts.build_summary(output)}"
+        return BuildError(normalised(failed[2]), summary, output)
+    if "No solution found" in output:
+        return UnsolvableError(conflicts.uv_summary(output), output)
+    hint = " The index sent no list of files: it may need a login." * ("`Content-Type`" in output)
+    return OutsideError(f"uv could not solve: {last_lines(output)}{hint}")
+
+
+def _address(file: pylock.PackageWheel | pylock.PackageSdist, folder: Path) -> str:
+    return (
+        without_credentials(file.url, conda_token=False) if file.url else (folder / str(file.path)).as_uri()
+    )
+
+
+def _read(package: pylock.Package, folder: Path) -> PipPackage:
     named: Sequence[pylock.PackageWheel | pylock.PackageSdist]
     files: Sequence[pylock.PackageWheel | pylock.PackageSdist | pylock.PackageArchive]
     named = package.wheels or ([package.sdist] if package.sdist else [])
@@ -242,8 +238,10 @@ def _read(package: pylock.Package) -> PipPackage:
     return PipPackage(
         name=package.name,
         version=str(package.version or ""),
-        hashes=sorted({f"sha256:{file.hashes['sha256']}" for file in files if "sha256" in file.hashes}),
+        hashes=tuple(
+            sorted({f"sha256:{file.hashes['sha256']}" for file in files if "sha256" in file.hashes})
+        ),
         url=url and without_credentials(url, conda_token=False),
-        files=[file.filename for file in named],
+        files={file.filename: _address(file, folder) for file in named},
         size=max((file.size for file in files if file.size), default=None),
     )

@@ -6,21 +6,26 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
 import filelock
+from pydantic import TypeAdapter
 
+from cudaplan import __version__
 from cudaplan.errors import OutsideError
 from cudaplan.resolution.mirrors import Mirrors
-from cudaplan_service.processes import Finished, Runner
+from cudaplan_service.processes import Finished, Log, Runner, scrubbed
 from cudaplan_service.settings import Settings
-from cudaplan_service.solve.errors import last_lines, require_space
+from cudaplan_service.solve.errors import FetchError, last_lines, require_space
+
+Solution = TypeVar("Solution")
 
 _CLAIM = ".claim"
 
@@ -66,6 +71,7 @@ class Workspace:
     allow_sdists: bool = False
     refresh: bool = False
     notes: list[str] = field(default_factory=list)
+    on_step: Callable[[str], None] | None = None
 
     @property
     def cache(self) -> Path:
@@ -74,6 +80,12 @@ class Workspace:
     @property
     def mirrors(self) -> Mirrors:
         return self.settings.resolver.mirrors
+
+    def step(self, text: str) -> None:
+        """Log one of the few lines that tell a person what is going on."""
+        self.runner.log.write(text)
+        if self.on_step:
+            self.on_step(self.runner.log.clean(text))
 
     def note(self, text: str) -> None:
         self.runner.log.write(text)
@@ -98,15 +110,16 @@ class Workspace:
         finally:
             netrc.unlink(missing_ok=True)
 
-    def cached(self, inputs: object, solve: Callable[[], list[dict[str, Any]]]) -> list[dict[str, Any]]:
-        """What `solve` gave for the same inputs, while that is fresh. A failure is never remembered."""
-        key = hashlib.sha256(json.dumps(inputs, default=vars, sort_keys=True).encode()).hexdigest()
-        path = self.cache / "solutions" / f"{key}.json"
+    def cached(self, inputs: object, kind: type[Solution], solve: Callable[[], Solution]) -> Solution:
+        """What `solve` gave for the same inputs, while that is fresh. A failure is never cached."""
+        text = json.dumps([__version__, inputs], default=_plain, sort_keys=True)
+        path = self.cache / "solutions" / f"{hashlib.sha256(text.encode()).hexdigest()}.json"
         lifetime = self.settings.verify.solution_hours * 3600
+        adapter = TypeAdapter(kind)
         with suppress(OSError, ValueError):
             if not self.refresh and time.time() - path.stat().st_mtime < lifetime:
-                solution: list[dict[str, Any]] = json.loads(path.read_bytes())
-                self.runner.log.write("Using the cached solution")
+                solution = adapter.validate_json(path.read_bytes())
+                self.step("Using the cached solution")
                 return solution
         solution = solve()
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -114,8 +127,8 @@ class Workspace:
             with suppress(OSError):
                 if time.time() - old.stat().st_mtime > lifetime + 3600:
                     old.unlink()
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False, encoding="utf-8") as file:
-            json.dump(solution, file)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(adapter.dump_json(solution))
         os.replace(file.name, path)
         return solution
 
@@ -150,7 +163,29 @@ class Workspace:
             env.setdefault("SSL_CERT_FILE", bundle)
         finished = self.run_with_logins([*program, *arguments], env)
         if finished.status:
-            raise OutsideError(f"Could not fetch {specs[0]} from conda-forge: {last_lines(finished.output)}")
+            raise FetchError(f"Could not fetch {specs[0]} from conda-forge: {last_lines(finished.output)}")
+
+
+@contextmanager
+def open_workspace(
+    settings: Settings,
+    *,
+    secrets: Sequence[str] = (),
+    progress: Callable[[str], None] | None = None,
+    cancel: threading.Event | None = None,
+) -> Iterator[Workspace]:
+    """A workspace for one solve, under its time limit."""
+    log = Log(settings.verify.log_characters, secrets, progress)
+    runner = Runner(log, settings.verify.solve_seconds, scrubbed(os.environ, secrets), cancel)
+    try:
+        with scratch_folder(cache_folder(settings) / "work") as scratch:
+            yield Workspace(settings=settings, scratch=scratch, runner=runner)
+    except OSError as error:
+        raise OutsideError(f"Cannot work in {cache_folder(settings)}: {error}") from error
+
+
+def _plain(value: object) -> object:
+    return vars(value) if is_dataclass(value) else str(value)
 
 
 def _netrc_lines(mirrors: Mirrors) -> Iterator[str]:

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,10 @@ from cudaplan_service.cli.job_options import check_job_flags, job_options
 from cudaplan_service.cli.options import json_option, query_argument, request_from, request_options
 from cudaplan_service.cli.output import echo_json, echo_lines
 from cudaplan_service.settings import load_settings
+
+
+def _echo_step(text: str) -> None:
+    click.echo(f"  solve: {text}", err=True)
 
 
 @click.command("lock")
@@ -60,6 +65,7 @@ def command(
                 allow_sdists=True,
                 refresh=force,
                 progress=lambda line: show("solve", line),
+                on_step=None if verbose or sys.stderr.isatty() else _echo_step,
                 cancel=cancel,
             )
         status = 0 if result.locked else 1
@@ -68,7 +74,7 @@ def command(
     if as_json:
         echo_json(job or result)
     elif result:
-        echo_lines(lock_lines(result, folder))
+        echo_lines(lock_lines(result, folder, verbose=verbose))
     elif job:
         click.echo(f"Lock {job.id}: {job.status or job.state}. {job.summary}")
     raise SystemExit(status)
