@@ -62,6 +62,14 @@ def test_a_table_saved_by_a_spreadsheet_reads_like_a_clean_one(load, content):
     assert (gpu.name, str(gpu.capability), gpu.evidence) == ("Acme Z9", "8.6", "documented")
 
 
+@pytest.mark.parametrize(("cell", "capability"), [("9", "9.0"), ("8,6", "8.6"), ("12,00", "12.0")])
+def test_numbers_and_columns_that_a_spreadsheet_changed_are_read(load, cell, capability):
+    content = (
+        f";name;capability;Comments;reference;evidence;# owner\n1;Acme Z9;{cell};loud;us;documented;Ann\n"
+    )
+    assert str(load(gpus=content).gpus[-1].capability) == capability
+
+
 def test_stray_files_are_left_alone(load, tmp_path):
     for name in ("README.md", "._gpus.csv", "~$gpus.csv"):
         (tmp_path / name).write_bytes(b"\0\5\26\7")
@@ -76,7 +84,14 @@ def test_stray_files_are_left_alone(load, tmp_path):
         ("gpus", GPUS.replace("capability", "capabilty"), "line 1: unknown column 'capabilty'.*capability"),
         ("gpus", GPUS.replace("the vendor's sheet", ""), "line 2: no value for reference"),
         ("gpus", GPUS + "\nAcme Z9,8.9,x,inferred", "line 4: it repeats line 2"),
-        ("gpus", "# one\n\n# two\n" + GPUS.replace("8.6", "8"), "line 5: capability '8'"),
+        ("gpus", "# one\n\n# two\n" + GPUS.replace("8.6", "08.Jun"), "line 5: capability '08.Jun'"),
+        ("gpus", GPUS.replace("8.6", "8,6"), "line 2: 5 cells for 4 columns; write 8.6 with a point"),
+        (
+            "gpus",
+            GPUS.replace("evidence", "evidence,owner"),
+            "line 1: unknown column 'owner'.*put # in front",
+        ),
+        ("builds", BUILDS + BUILD.replace("11.8", "11"), "line 2: write CUDA 11 as 11.0"),
         ("builds", BUILDS + BUILD.replace("3.11", "3.1"), "line 2: pythons has 3.1; a spreadsheet"),
         ("builds", BUILDS + BUILD.replace("2.5.1", "2.1"), "line 2: write torch with three numbers"),
         ("gpu", GPUS, "no table has this name; the nearest are gpus.csv"),

@@ -87,6 +87,8 @@ def _known_source(name: str, catalog: Catalog) -> Problems:
 def _known_cuda(cuda: Version | None, catalog: Catalog) -> Problems:
     if cuda and cuda not in catalog.toolkit:
         yield f"CUDA {cuda} is not in toolkits.csv"
+    elif cuda and len(cuda.release) < 2:
+        yield f"write CUDA {cuda} as {cuda}.0; a spreadsheet drops the .0 unless the cell is text"
 
 
 def _known_capability(capability: Capability | None, catalog: Catalog) -> Problems:

@@ -5,13 +5,16 @@ import io
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from types import NoneType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from cudaplan.errors import DataError, nearest, shown
+from cudaplan.model.hardware import Capability
 
 Record = TypeVar("Record")
+# The columns that are skipped. A column with any other unknown name may be a fact that is misspelled.
+_REMARKS = r"#.*|(comment|note|remark)s?|unnamed:_[0-9]+|"
 
 
 def _flag(text: str) -> bool:
@@ -39,7 +42,16 @@ def _parser(kind: Any) -> Callable[[str], Any]:
         return cache(lambda text: tuple(map(item, text.split())))
     if NoneType in arguments:
         return _parser(arguments[0])
-    return cache(_flag if kind is bool else getattr(kind, "parse", kind))
+    return cache(_flag if kind is bool else partial(_value, kind))
+
+
+def _value(kind: Any, text: str) -> Any:
+    """A spreadsheet saves 9.0 as `9` or `9.00`, and 8.6 as `8,6` in much of Europe."""
+    if "," in text and re.fullmatch(r"[0-9]+,[0-9]+", text):
+        text = text.replace(",", ".")
+    if kind is Capability and (number := re.fullmatch(r"(1?[0-9])(?:\.([0-9])0*)?", text)):
+        text = f"{number[1]}.{number[2] or 0}"
+    return getattr(kind, "parse", kind)(text)
 
 
 def _columns(record: type) -> dict[str, Any]:
@@ -59,7 +71,7 @@ def read_table(record: type[Record], text: str, path: str) -> Iterator[tuple[int
     try:
         header = next((row for row in reader if "".join(row).strip()), None)
         names = _header(header, fields, required) if header else []
-        parsers = [_parser(fields[name]) for name in names]
+        parsers = [_parser(fields.get(name, str)) for name in names]
         for row in reader:
             if values := _cells(row, names, parsers):
                 if not required <= values.keys():
@@ -84,10 +96,12 @@ def _header(row: list[str], fields: dict[str, Any], required: set[str]) -> list[
     names = ["_".join(name.lower().split()) for name in row]
     while not names[-1]:
         names.pop()
-    for name in names:
+    names = ["" if name not in fields and re.fullmatch(_REMARKS, name) else name for name in names]
+    for name in filter(None, names):
         if name not in fields:
             raise ValueError(
-                f"unknown column {shown(name)}; the nearest are {', '.join(nearest(name, fields))}"
+                f"unknown column {shown(name)}; the nearest are {', '.join(nearest(name, fields))}. "
+                "For a column of your own, put # in front of its name"
             )
         if names.count(name) > 1:
             raise ValueError(f"the column {name} stands twice")
@@ -98,11 +112,13 @@ def _header(row: list[str], fields: dict[str, Any], required: set[str]) -> list[
 
 def _cells(row: list[str], names: list[str], parsers: list[Callable[[str], Any]]) -> dict[str, Any]:
     if len(row) > len(names) and "".join(row[len(names) :]).strip():
-        raise ValueError(f"{len(row)} cells for {len(names)} columns; quote a cell that holds a comma")
+        raise ValueError(
+            f"{len(row)} cells for {len(names)} columns; write 8.6 with a point, and quote any other cell that holds a comma"
+        )
     values = {}
     try:
         for name, parse, text in zip(names, parsers, map(str.strip, row), strict=False):
-            if text:
+            if name and text:
                 values[name] = text if parse is str else parse(text)
     except ValueError as error:
         raise ValueError(f"{name} {shown(text)}: {error}") from None
