@@ -1,4 +1,5 @@
 from collections import Counter
+from itertools import count
 
 import pytest
 
@@ -100,3 +101,36 @@ def test_an_address_that_is_no_channel_says_so(site, run, content, message):
         site.files["/channel/linux-64/repodata.json"] = content
     with pytest.raises(OutsideError, match=message):
         run(channel=True)
+
+
+@pytest.mark.parametrize("refused", [".zst", "everything that is not there"])
+def test_a_403_for_what_a_channel_lacks_is_no_failure(stocked, run, tables, refused):
+    run("clean", channel=True)
+    stocked.fault = lambda path, headers: (
+        403 if (path.endswith(".zst") if refused == ".zst" else path not in stocked.files) else None
+    )
+    run(channel=True)
+    assert tables() == tables("clean")
+
+
+@pytest.mark.parametrize("closed", ["/channel/", "/extra/"])
+def test_a_channel_that_refuses_everything_asks_for_a_login(stocked, run, closed):
+    stocked.fault = lambda path, headers: 403 if path.startswith(closed) else None
+    with pytest.raises(OutsideError, match=f"{closed}.*HTTP 403; it may need a login"):
+        run(channel=True, channels=(f"{stocked.url}/channel", f"{stocked.url}/extra"))
+
+
+def test_a_listing_that_changes_between_requests_is_read_in_one_piece(stocked, run, tables):
+    run("clean", channel=True)
+    changes = count()
+
+    def republish(path, headers):
+        if path.endswith("linux-64/repodata.json"):
+            number = next(changes)
+            stocked.add_conda(f"other-{number}-h_0.conda")
+            return "cut" if number == 0 else None
+        return None
+
+    stocked.fault = republish
+    run(channel=True)
+    assert tables() == tables("clean")

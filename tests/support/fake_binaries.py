@@ -10,13 +10,16 @@ from conda_package_streaming.package_streaming import zstd
 from cudaplan.model.hardware import Target
 
 
-def fatbin(targets):
+def fatbin(targets, ptx_isa=(0, 0)):
     """One unit, with an entry for each of the space-separated targets."""
     entries = b""
     for target in map(Target.parse, targets.split()):
         number = 10 * target.capability.major + target.capability.minor
         flags = {"": 0, "a": 0x100000, "f": 0x200000}[target.suffix]
-        entries += struct.pack("<H2xIQ12xI8xQ16x", 1 if target.ptx else 2, 64, 8, number, flags) + b"payload!"
+        entries += (
+            struct.pack("<H2xIQ8xHHI8xQ16x", 1 if target.ptx else 2, 64, 8, *ptx_isa[::-1], number, flags)
+            + b"payload!"
+        )
     return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entries)) + entries
 
 

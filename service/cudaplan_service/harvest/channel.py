@@ -27,7 +27,7 @@ from rattler.exceptions import SolverError
 from cudaplan.model.hardware import Machine, Os
 from cudaplan.model.versions import Python, parse_cuda
 from cudaplan_service.harvest.measurements import PublishedFile
-from cudaplan_service.harvest.transport import MissingError, RefusedError, Transport, public
+from cudaplan_service.harvest.transport import ForbiddenError, MissingError, RefusedError, Transport, public
 
 SUBDIRS: dict[str, tuple[Os, Machine]] = {
     "linux-64": ("linux", "x86_64"),
@@ -78,9 +78,19 @@ class Listing:
 
 def listings(transport: Transport, addresses: Sequence[str], subdirs: Sequence[str]) -> Iterator[Listing]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        refusals: dict[int, ForbiddenError] = {}
+        readable: set[int] = set()
 
         def load(place: int, subdir: str) -> SparseRepoData | None:
-            return _load(transport, addresses[place], subdir, Path(scratch, f"{place}-{subdir}.json"))
+            try:
+                index = _load(transport, addresses[place], subdir, Path(scratch, f"{place}-{subdir}.json"))
+            except ForbiddenError as error:
+                # It means "no such platform" only if the channel serves another.
+                refusals[place] = error
+                transport.progress(f"passing over {error}")
+                return None
+            readable.update([place] if index else [])
+            return index
 
         shared = [load(place, "noarch") for place in range(len(addresses))]
         found = False
@@ -88,9 +98,12 @@ def listings(transport: Transport, addresses: Sequence[str], subdirs: Sequence[s
             if own := load(0, subdir):
                 found = True
                 others = [load(place, subdir) for place in range(1, len(addresses))]
+                for place in refusals.keys() - readable:
+                    raise refusals[place]
                 yield Listing(subdir, [own, *filter(None, others), *filter(None, shared)])
         if not found:
-            raise MissingError(f"{public(addresses[0])} has no repodata.json for {' or '.join(subdirs)}")
+            missing = MissingError(f"{public(addresses[0])} has no repodata.json for {' or '.join(subdirs)}")
+            raise refusals.get(0, missing)
 
 
 def _load(transport: Transport, address: str, subdir: str, path: Path) -> SparseRepoData | None:
@@ -98,10 +111,15 @@ def _load(transport: Transport, address: str, subdir: str, path: Path) -> Sparse
     for name in ("repodata.json.zst", "repodata.json"):
         url = f"{base}{subdir}/{name}"
         try:
-            with transport.open(url) as file, path.open("wb") as copy:
+            with transport.open(url, whole=True) as file, path.open("wb") as copy:
                 shutil.copyfileobj(zstd.open(file) if name.endswith(".zst") else file, copy, 1 << 20)
         except MissingError:
             continue
+        except RefusedError:
+            # The compressed listing is optional, and servers that lack it refuse it in several ways.
+            if name.endswith(".zst"):
+                continue
+            raise
         except (zstd.ZstdError, EOFError):
             raise RefusedError(f"{public(url)} is corrupt") from None
         try:

@@ -35,6 +35,10 @@ class NotAnIndexError(RefusedError):
     """The server answers, but with a login page or with redirects that never end."""
 
 
+class ForbiddenError(RefusedError):
+    """HTTP 403. A login may be needed, but S3 and some mirrors also say it of what they lack."""
+
+
 class UnreachableError(OutsideError):
     """Every try failed."""
 
@@ -91,12 +95,15 @@ class Transport:
         return self.with_retries(url, fetch)
 
     @contextmanager
-    def open(self, url: str, sha256: str = "") -> Iterator[IO[bytes]]:
-        """A file to seek in. Only the parts that are read are fetched, unless the server has no ranges."""
+    def open(self, url: str, sha256: str = "", *, whole: bool = False) -> Iterator[IO[bytes]]:
+        """A file to seek in. Only the parts that are read are fetched, unless the server has no ranges.
+
+        A file that may change while it is read, such as a channel's listing, must be fetched `whole`.
+        """
         if url.startswith("file:") and self._reads_files:
             with self._open_local(url) as local:
                 yield local
-        elif (size := self.with_retries(url, lambda: self._size_if_ranges(url))) is not None:
+        elif not whole and (size := self.with_retries(url, lambda: self._size_if_ranges(url))) is not None:
             with io.BufferedReader(_RemoteFile(self, url, size), 1 << 16) as remote:
                 yield remote
         else:
@@ -127,7 +134,9 @@ class Transport:
             asked = response.headers.get("Retry-After", "")
             raise _TryAgainError(f"HTTP {status}", float(asked) if asked.isdecimal() else 0)
         hint = "; it may need a login, in the address or in ~/.netrc" if status in (401, 403) else ""
-        raise (MissingError if status == 404 else RefusedError)(f"{public(url)}: HTTP {status}{hint}")
+        raise {403: ForbiddenError, 404: MissingError}.get(status, RefusedError)(
+            f"{public(url)}: HTTP {status}{hint}"
+        )
 
     def with_retries(self, url: str, attempt: Callable[[], Result]) -> Result:
         """Call `attempt` until it gets through, or the tries are used up."""
