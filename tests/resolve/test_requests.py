@@ -63,7 +63,7 @@ def test_explicit_fields_win_over_the_query():
     ("fields", "says"),
     [
         ({"query": "RTX 3090 banana"}, "banana"),
-        ({"query": "RTX 3090 + tensorflow 2.4"}, "tensorflow"),
+        ({"query": "RTX 3090 + mxnet 1.9"}, "mxnet"),
         ({"query": "RTX 3090 1.7"}, "what 1.7 is the version of"),
         ({"query": "RTX 3090 8.6"}, "what 8.6 is the version of"),
         ({"query": "RTX 3090 470"}, "what 470 is the version of"),

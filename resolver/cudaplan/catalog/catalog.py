@@ -14,8 +14,9 @@ import cudaplan_data
 from cudaplan.catalog import project_records, records
 from cudaplan.catalog.records import Architecture, Build, Companion, Source, Toolkit, Wheel
 from cudaplan.catalog.tables import read_table
+from cudaplan.catalog.torch import of_build, of_companion
 from cudaplan.model.artifact import Artifact
-from cudaplan.model.hardware import Capability, Target
+from cudaplan.model.hardware import Capability, Machine, Target
 from cudaplan.model.recipe import Recipe
 from cudaplan.model.versions import Driver, Python, matches, normalised
 from cudaplan.text import decode
@@ -83,13 +84,17 @@ class Catalog:
     images = Table(records.Image, "image")
     instances = Table(records.Instance, "name")
     libraries = Table(records.MainLibrary, "package", "versions")
+    limits = Table(records.Limit, "id")
     name_words = Table(records.NameWord, "word")
     nvrtc = Table(records.Nvrtc, "cuda")
     nvrtc_caps = Table(records.NvrtcCap, "torch", "nvrtc")
     python_wheels = Table(project_records.PythonWheels, "package", "python")
+    packages = Table(records.GpuPackage, "name")
+    pythons = Table(records.PythonRelease, "python")
     query_words = Table(records.QueryWord, "phrase", "field")
     recipes = Table(Recipe, "name", "versions")
     requirements = Table(project_records.Requirements, "package", "versions")
+    runtimes = Table(records.Runtime, "library", "cuda")
     sources = Table(Source, "name")
     toolkits = Table(Toolkit, "cuda")
     triton = Table(records.Triton, "torch")
@@ -186,42 +191,12 @@ class Catalog:
     def artifact(self, row: Build | Companion) -> Artifact:
         """A build of torch or a companion, as the rules see it. Each row has one."""
         if row not in self._artifacts:
-            self._artifacts[row] = self._of_build(row) if isinstance(row, Build) else self._of_companion(row)
+            self._artifacts[row] = (
+                of_build(row, self.releases.get(row.torch, ()), self.source[row.source].kind, self.triton)
+                if isinstance(row, Build)
+                else of_companion(row, self.source[row.host].kind, self._pythons_on_pypi)
+            )
         return self._artifacts[row]
-
-    def _of_build(self, build: Build) -> Artifact:
-        # Where a build's own list is partial, it may exist for any Python of its release.
-        others = () if build.all_pythons else self.releases.get(build.torch, [build])
-        return Artifact(
-            "torch",
-            build.torch,
-            self.source[build.source].kind,
-            build.local,
-            build.source,
-            build.os,
-            build.machine,
-            pythons=tuple(sorted({python for row in (build, *others) for python in row.pythons})),
-            glibc=build.glibc,
-            cuda=build.cuda,
-            nvrtc=build.nvrtc or build.cuda,
-            targets=build.targets,
-            evidence=build.evidence,
-            reference=build.reference,
-        )
-
-    def _of_companion(self, row: Companion) -> Artifact:
-        return Artifact(
-            row.package,
-            Version(row.version.public),
-            self.source[row.host].kind,
-            row.version.local or "",
-            row.host,
-            row.os,
-            row.machine,
-            pythons=row.pythons or self._pythons_on_pypi.get((row.package, row.version.public), ()),
-            targets=row.targets or None,
-            evidence=row.evidence,
-        )
 
     @cached_property
     def _companions(self) -> dict[tuple[object, ...], Companion]:
@@ -241,16 +216,47 @@ class Catalog:
         )
         return self.artifact(row) if row else None
 
+    def companion_on_pypi(self, package: str, version: Version, machine: Machine | None) -> Artifact | None:
+        rows = (
+            row
+            for row in self.companions
+            if (row.package, row.source, row.machine) == (package, "pypi", machine)
+        )
+        return next((self.artifact(row) for row in rows if row.version == version), None)
+
     def companion_versions(self, torch: Version, package: str) -> tuple[Version, ...]:
         """The releases that go with any build of this torch release."""
-        rows = (row for row in self.companions if row.package == package and row.torch == torch)
-        return tuple(sorted({Version(row.version.public) for row in rows}))
+        served: dict[Version, set[Version]] = {}
+        for row in self.companions:
+            if row.package == package:
+                served.setdefault(Version(row.version.public), set()).add(row.torch)
+        own = {version for version, torches in served.items() if torch in torches}
+        # One that serves several minors of torch uses its stable ABI, and so do its own patch releases.
+        stable = (v for v, torches in served.items() if len({one.release[:2] for one in torches}) > 1)
+        series = {version.release[:2] for version in own}
+        return tuple(sorted({*own, *(version for version in stable if version.release[:2] in series)}))
+
+    @cached_property
+    def package(self) -> dict[str, records.GpuPackage]:
+        return {row.name: row for row in self.packages}
+
+    @cached_property
+    def limits_of(self) -> dict[str, list[records.Limit]]:
+        grouped: dict[str, list[records.Limit]] = {}
+        for row in self.limits:
+            grouped.setdefault(row.package, []).append(row)
+        return grouped
+
+    @cached_property
+    def runtime_wheels(self) -> dict[tuple[str, int], str]:
+        """By library and CUDA major."""
+        return {(row.library, row.cuda): row.package for row in self.runtimes}
 
     @cached_property
     def _recipes(self) -> dict[str, list[Recipe]]:
         named: dict[str, list[Recipe]] = {}
         for row in self.recipes:
-            for name in {normalised(row.name), normalised(row.package or row.name)}:
+            for name in {normalised(row.name), normalised(row.package or row.distribution or row.name)}:
                 named.setdefault(name, []).append(row)
         return named
 

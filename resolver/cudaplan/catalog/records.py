@@ -319,6 +319,59 @@ class Fault(Fact):
     fix: str = ""
 
 
+class GpuPackage(Fact):
+    """A package whose wheels are judged, and what its files do not say."""
+
+    name: str
+    spellings: tuple[str, ...] = ()
+    """Other names for it in free text."""
+    modules: tuple[str, ...] = ()
+    """What it is imported as."""
+    needs_torch: bool = False
+    variants: tuple[str, ...] = ()
+    """What its bare name stands for, the most wanted first: `cupy-cuda12x`, `jax[cuda12]`."""
+    gpu_extras: tuple[str, ...] = ()
+    """What the extras that choose its GPU part start with. A request that has one gets no variant."""
+    optional: tuple[str, ...] = ()
+    """Its dependencies that it runs without."""
+    pinned_by: tuple[str, ...] = ()
+    """Packages that pin both it and torch, and so say which torch it was built against."""
+    finds_runtime: SpecifierSet | None = None
+    """The releases that look in the folders of NVIDIA's wheels by themselves."""
+    nearest_cuda: SpecifierSet | None = None
+    """The releases that, with no library for torch's very CUDA, load another of that major."""
+
+
+class Limit(Fact):
+    """A documented limit of some releases, which no binary shows. With no bound, it holds everywhere."""
+
+    id: str
+    package: str
+    versions: SpecifierSet | None = None
+    floor: Capability | None = None
+    ceiling: Capability | None = None
+    torch: SpecifierSet | None = None
+    """The releases that it works with."""
+    partial: bool = False
+    """Only some features fail, so it is a warning."""
+    problem: str
+    fix: str = ""
+
+
+class Runtime(Fact):
+    """The wheel of NVIDIA's that holds a library."""
+
+    library: str
+    """Without `lib` and its version: `cudart`."""
+    cuda: int
+    package: str
+
+
+class PythonRelease(Fact):
+    python: Python
+    released: str
+
+
 class Image(Fact):
     """A container image that is known to exist."""
 

@@ -30,6 +30,10 @@ class AboutCompiling(Details):
 class AboutPackages(Details): ...
 
 
+class AboutTies(Details):
+    """How packages fit each other."""
+
+
 class DriverBeforeGpu(AboutHost):
     driver: Driver
     first: int
@@ -258,3 +262,129 @@ class KnownFault(AboutPackages):
     fix: str
     pin: str
     """A requirement that avoids it."""
+
+
+class NotJudged(AboutPackages):
+    name: str
+    why: Literal["not catalogued", "older", "address", "source only", "conda"]
+
+
+class ReleaseNotKnown(AboutPackages):
+    name: str
+    allowed: SpecifierSet
+    newest: Version
+
+
+class NoSuchRelease(AboutPackages):
+    name: str
+    allowed: SpecifierSet
+    nearest: tuple[Version, ...]
+
+
+class NoWheel(AboutPackages):
+    name: str
+    allowed: SpecifierSet
+    platform: str
+
+
+class NoSource(AboutPackages):
+    name: str
+    allowed: SpecifierSet
+    repository: str
+
+
+class CodeNotMeasured(AboutPackages):
+    artifact: Artifact
+    platform: str
+
+
+class ReleasedLater(AboutPackages):
+    artifact: Artifact
+    as_of: str
+
+
+class NoGpuExtra(AboutPackages):
+    artifact: Artifact
+    extra: str
+
+
+class DocumentedLimit(AboutPackages):
+    """A row of limits.csv, whose words are facts."""
+
+    name: str
+    version: Version | None
+    problem: str
+    fix: str
+
+
+class RecipeLimit(AboutPackages):
+    name: str
+    version: Version | None
+    what: Literal["torch", "Python", "nvcc"]
+    allowed: SpecifierSet
+    found: str
+
+
+class RecipeLacksTarget(AboutPackages):
+    name: str
+    version: Version | None
+    nvcc: Version | None
+    targets: tuple[Target, ...]
+
+
+class NeedsTorch(AboutTies):
+    name: str
+
+
+class RequirementUnmet(AboutTies):
+    artifact: Artifact
+    name: str
+    allowed: SpecifierSet
+    found: str
+
+
+class RequirementsClash(AboutTies):
+    name: str
+    first: Artifact
+    first_allows: SpecifierSet
+    second: Artifact
+    second_allows: SpecifierSet
+
+
+class NoFittingRuntime(AboutTies):
+    """It requires a release of one of NVIDIA's wheels that has dropped the GPU."""
+
+    artifact: Artifact
+    name: str
+    allowed: SpecifierSet
+    problem: str
+
+
+class BuiltForOtherTorch(AboutTies):
+    artifact: Artifact
+    torch: Version
+    built_against: SpecifierSet | None
+    """None where that is not known."""
+
+
+class OtherCppAbi(AboutTies):
+    artifact: Artifact
+    torch: Artifact
+
+
+class NoLibraryForCuda(AboutTies):
+    artifact: Artifact
+    cuda: Version
+
+
+class RuntimesClash(AboutTies):
+    what: Literal["CUDA", "cuDNN"]
+    first: Artifact
+    first_major: int
+    second: Artifact
+    second_major: int
+
+
+class OtherCudaAsked(AboutTies):
+    artifact: Artifact
+    allowed: SpecifierSet

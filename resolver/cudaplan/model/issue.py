@@ -20,6 +20,11 @@ class Issue(NamedTuple):
     source: str | None = None
     risky: bool = False
     """Nothing is known to fail, but it deserves a warning."""
+    optional: bool = False
+    """It would be a failure, but lies in a part that the stack runs without."""
+
+    def in_optional_part(self) -> "Issue":
+        return self._replace(outcome="yes", risky=True, optional=True) if self.outcome != "yes" else self
 
     def severity(self, needs: frozenset[Way]) -> Severity:
         if needs.isdisjoint(self.affects):

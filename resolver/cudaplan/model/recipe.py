@@ -35,10 +35,14 @@ class Recipe(Row):
     """The releases that the row is for. The row with none is for every other release."""
     spellings: tuple[str, ...] = ()
     """The names of its modules and folders, in lower case, as logs show them."""
+    other_names: tuple[str, ...] = ()
+    """What free text may call it."""
     package: str = ""
     """Its name on PyPI, where pip can build it from there."""
     repository: str = ""
     """Its address for pip, where PyPI has no source that builds. With neither, there is nothing to build."""
+    distribution: str = ""
+    """The name in its metadata, where that is another: pip refuses a repository under the wrong one."""
     floor: Capability | None = None
     """The oldest GPU that it has kernels for."""
     targets: tuple[Target, ...] = ()

@@ -11,7 +11,7 @@ from cudaplan.model.answer import Way
 from cudaplan.model.artifact import Artifact
 from cudaplan.model.hardware import Capability, Gpu, Machine, Os
 from cudaplan.model.recipe import Recipe
-from cudaplan.model.versions import ANY_VERSION, Driver, Python
+from cudaplan.model.versions import ANY_VERSION, Driver, Python, exact_version
 
 WAYS: tuple[Way, ...] = ("eager", "jit", "extensions", "compile")
 ALWAYS_NEEDED: frozenset[Way] = frozenset(("eager", "jit"))
@@ -39,6 +39,18 @@ class Component(NamedTuple):
     """Whether a plan has to supply it, so that it fails where no file is known."""
     address: str | None = None
     """The URL or path that it comes from, where that is not an index."""
+    extras: tuple[str, ...] = ()
+    optional: bool = False
+    """It must install, but the package that requires it runs without it."""
+    required_by: str | None = None
+    """Set where it is there only as a dependency."""
+
+    @property
+    def version(self) -> Version | None:
+        """Where only one is possible."""
+        if self.artifact and self.artifact.version:
+            return self.artifact.wheel_version
+        return exact_version(self.allowed)
 
     @staticmethod
     def of(artifact: Artifact) -> "Component":
@@ -65,6 +77,12 @@ class Stack(NamedTuple):
 
     components: Mapping[str, Component] = MappingProxyType({})
     needs: frozenset[Way] = ALWAYS_NEEDED
+    uses_torch: bool = True
+    """False where it is known to have none."""
+    cuda_range: SpecifierSet | None = None
+    """With no torch, the CUDA that the packages were asked to have."""
+    as_of: str | None = None
+    """Nothing in it may be released later."""
 
     @property
     def torch_build(self) -> Artifact:
@@ -103,6 +121,9 @@ class Stack(NamedTuple):
                     new.recipe or old.recipe,
                     new.planned or old.planned,
                     new.address or old.address,
+                    tuple(sorted({*old.extras, *new.extras})),
+                    new.optional and old.optional,
+                    new.required_by and old.required_by,
                 )
                 if old
                 else new

@@ -1,11 +1,12 @@
 """Versions of drivers, CUDA and Python, as types that compare correctly."""
 
 import re
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, Specifier, SpecifierSet
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 ANY_VERSION = SpecifierSet()
 
@@ -97,6 +98,7 @@ def without_local(specifier: SpecifierSet) -> SpecifierSet:
     return SpecifierSet(",".join(bounds))
 
 
+@lru_cache(maxsize=4096)
 def overlap(first: SpecifierSet, second: SpecifierSet) -> bool:
     """Whether some release is in both."""
     try:
@@ -122,3 +124,12 @@ def is_pinned(torch: SpecifierSet | None) -> bool:
         if bound.operator in (">=", ">", "~=") and not matches(torch, Version(f"{major}.{minor + 1}")):
             return not matches(torch, Version(f"{major}.{minor + 2}"))
     return False
+
+
+def exact_version(specifier: SpecifierSet) -> Version | None:
+    """The version of an `==` or `===` bound that has no wildcard."""
+    for bound in specifier:
+        if bound.operator in ("==", "===") and "*" not in bound.version:
+            with suppress(InvalidVersion):
+                return Version(bound.version)
+    return None

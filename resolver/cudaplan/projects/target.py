@@ -7,6 +7,7 @@ from packaging.markers import Marker
 from packaging.version import Version
 
 from cudaplan.model.hardware import Machine, Os
+from cudaplan.model.markers import marker_holds
 from cudaplan.model.project import Entry, Index, Project, Source
 from cudaplan.model.versions import Python, matches
 
@@ -26,7 +27,8 @@ def applies(marker: Marker | None, platform: Platform, group: str = "") -> bool:
     if marker is None:
         return True
     pythons = [platform.python] if platform.python else _PYTHONS if "python" in str(marker) else _PYTHONS[:1]
-    return any(_holds(marker, platform, python, group) for python in pythons)
+    extra = group.removeprefix("extra:") if group.startswith("extra:") else ""
+    return any(marker_holds(marker, platform.os, platform.machine, python, extra) for python in pythons)
 
 
 def entries_for(project: Project, platform: Platform) -> list[Entry]:
@@ -83,29 +85,3 @@ def variant_of(url: str) -> str | None:
     if found := _VARIANT.search(url):
         return found[1] or found[2]
     return "all" if re.search(r"torch_stable\.html|/whl(?:/torch\w*)?/?$", url) else None
-
-
-def _holds(marker: Marker, platform: Platform, python: Python, group: str) -> bool:
-    windows = platform.os == "windows"
-    version = f"{python.number}.20"
-    environment = {
-        "os_name": "nt" if windows else "posix",
-        "sys_platform": "win32" if windows else "linux",
-        "platform_system": "Windows" if windows else "Linux",
-        "platform_machine": {"x86_64": "AMD64", "aarch64": "ARM64"}[platform.machine]
-        if windows
-        else platform.machine,
-        "platform_release": "0",
-        "platform_version": "",
-        "platform_python_implementation": "CPython",
-        "implementation_name": "cpython",
-        "implementation_version": version,
-        "python_full_version": version,
-        "python_version": python.number,
-        "extra": group.removeprefix("extra:") if group.startswith("extra:") else "",
-    }
-    try:
-        return marker.evaluate(environment)
-    except (ValueError, KeyError):
-        # A comparison that no installer could make either, such as `os_name ~= "posix"`.
-        return False

@@ -7,9 +7,11 @@ from typing import NamedTuple
 from packaging.specifiers import SpecifierSet
 
 from cudaplan.catalog import Catalog
+from cudaplan.catalog.packages import is_source_only, known_versions
 from cudaplan.errors import InputError, shown
-from cudaplan.model.recipe import unknown_recipe
+from cudaplan.model.recipe import Recipe, unknown_recipe
 from cudaplan.model.stack import Component
+from cudaplan.model.versions import exact_version, matches, normalised
 
 MAX_LENGTH = 300
 _PLAIN = r"[A-Za-z0-9][\w.\-\[\], ]*(?:[<>=!~][\w.*+<>=!~, -]*|@ *(?:git\+)?https?://[\w./:@#=+~%&?-]+)?"
@@ -77,7 +79,35 @@ def components(
 ) -> Iterator[Component]:
     """What a stack holds of these packages before any file is chosen. `built` are built from source."""
     for package in packages:
-        yield Component(package.name, package.specifier, address=package.url)
+        yield _component(package, _source_recipe(package, catalog))
     for package in built:
-        recipe = catalog.recipe(package.name) or unknown_recipe(package.name)
-        yield Component(package.name, package.specifier, recipe=recipe, address=package.url)
+        yield _component(package, _recipe(package, catalog) or unknown_recipe(package.name))
+
+
+def _component(package: Package, recipe: Recipe | None) -> Component:
+    extras = tuple(map(normalised, package.extras))
+    return Component(package.name, package.specifier, recipe=recipe, address=package.url, extras=extras)
+
+
+def _recipe(package: Package, catalog: Catalog) -> Recipe | None:
+    """Of the newest row that its range admits."""
+    rows = (
+        catalog.recipe(package.name, one)
+        for one in reversed(known_versions(package.name, catalog))
+        if matches(package.specifier, one)
+    )
+    by_range = next(rows, None) if package.specifier else None
+    return by_range or catalog.recipe(package.name, exact_version(package.specifier))
+
+
+def _source_recipe(package: Package, catalog: Catalog) -> Recipe | None:
+    """For a GPU package that has no wheel to install, so that it has to be built against the plan's torch."""
+    name = package.name
+    if package.url:
+        is_source = not package.url.partition("#")[0].endswith(".whl")
+        fallback = unknown_recipe(name) if name in catalog.companion_packages else None
+        return (catalog.recipe(name) or fallback) if is_source else None
+    if not is_source_only(name, catalog) or any(row.url and row.targets for row in catalog.wheels_of(name)):
+        return None
+    recipe = _recipe(package, catalog)
+    return recipe if recipe and (recipe.package or recipe.repository) else None

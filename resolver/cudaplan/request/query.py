@@ -10,6 +10,7 @@ from cudaplan.errors import InputError, shown
 from cudaplan.request.names import find_gpu, folded, match_gpu
 from cudaplan.request.names.clouds import instances
 from cudaplan.request.names.index import name_index
+from cudaplan.request.package_words import package_names, take_packages
 
 MAX_QUERY_LENGTH = 4000
 _LONGEST_NAME = 16
@@ -41,13 +42,22 @@ def read_query(text: str, catalog: Catalog) -> dict[str, Any]:
     """The fields that the text sets. A word that is not understood is an error, never dropped."""
     if len(text) > MAX_QUERY_LENGTH:
         raise InputError(f"The query is over {MAX_QUERY_LENGTH} characters.", field="query")
-    pairs: list[Pair] = []
+    text = folded(text).replace('"', " ").replace("`", " ")
+    try:
+        return _read(text, [], catalog)
+    except InputError:
+        # The packages' names are looked up only now, so that a question about torch alone never loads them.
+        rest, packages = take_packages(text, _phrases(catalog), catalog)
+        if not packages:
+            raise
+    return _read(rest, [("packages", package) for package in packages], catalog)
 
+
+def _read(text: str, pairs: list[Pair], catalog: Catalog) -> dict[str, Any]:
     def take_value(match: re.Match[str]) -> str:
         pairs.extend(_pairs_of(match))
         return ","
 
-    text = folded(text).replace('"', " ").replace("`", " ")
     if "cuda version:" in text:
         # In nvidia-smi's header this is the newest CUDA that the driver knows, not one that torch must have.
         text = re.sub(r"(?:nvidia-smi [\d.]+ )?(driver version: [\d.]+) cuda version: [\d.]+", r"\1", text)
@@ -231,10 +241,30 @@ def _not_understood(words: list[str], names: list[str], catalog: Catalog) -> Inp
     rest = " ".join(words)
     if number := re.fullmatch(r"\d+(?:\.\d+)+|r\d{3}", words[0]):
         return _stray_number(number[0])
-    if names:
+    if names and re.search(r"\d", words[0]):
         return InputError(f"{shown(rest)} after {shown(names[-1])} was not understood.", field="query")
-    find_gpu(rest, catalog)
+    try:
+        find_gpu(rest, catalog)
+    except InputError as error:
+        # A GPU's name has a number in it; a bare word may as well mean a package.
+        if re.search(r"\d", words[0]) and not re.fullmatch(r"[a-z_-]{5,}\d\w*|.*[<>=].*", words[0]):
+            return error
+        if name_index(catalog).leads(words[0]) or name_index(catalog).is_other_vendor(rest):
+            return error
+        return _unknown_word(words[0], error.candidates, catalog)
     return InputError(f"{shown(rest)} was not understood.", field="query")
+
+
+def _unknown_word(word: str, gpus: Sequence[str], catalog: Catalog) -> InputError:
+    import difflib
+
+    packages = difflib.get_close_matches(word[:100], package_names(catalog), n=3, cutoff=0.7)
+    return InputError(
+        f"{shown(word)} is not a known GPU, GPU package or keyword. "
+        "Give any other package in `packages` (`--package`).",
+        field="query",
+        candidates=dict.fromkeys(package_names(catalog)[name] for name in packages) or gpus,
+    )
 
 
 def _stray_number(number: str) -> InputError:

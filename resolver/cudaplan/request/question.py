@@ -11,9 +11,9 @@ from packaging.version import Version
 
 from cudaplan.catalog import Catalog
 from cudaplan.errors import InputError, nearest, shown
-from cudaplan.model.answer import Finding, ProjectText, Request
+from cudaplan.model.answer import Finding, ProjectText, Request, Way
 from cudaplan.model.hardware import Gpu, Machine, Os
-from cudaplan.model.stack import ALWAYS_NEEDED, WAYS, Stack
+from cudaplan.model.stack import ALWAYS_NEEDED, WAYS, Component, Stack
 from cudaplan.model.versions import Driver, Python, parse_cuda
 from cudaplan.request.environment import with_environment
 from cudaplan.request.names import find_gpu
@@ -42,6 +42,8 @@ class Question(NamedTuple):
     """Whether torch was asked for as `+cpu`."""
     findings: tuple[Finding, ...] = ()
     """About the files of `project`, whose contents are by now in the other fields."""
+    implied: frozenset[str] = frozenset()
+    """Which of `cuda`, `machine` and `nvcc` have a value although the request's field for it is empty."""
 
 
 def make_request(fields: Mapping[str, Any]) -> Request:
@@ -89,14 +91,17 @@ def _project_files(value: Any) -> tuple[ProjectText, ...]:
 
 def understand(request: Request, catalog: Catalog, default_sources: Sequence[str] = ()) -> Question:
     given = {name: value for name, value in vars(request).items() if value}
-    fields = (read_query(request.query, catalog) if request.query else {}) | given
+    in_query = read_query(request.query, catalog) if request.query else {}
+    fields = in_query | given | _added_up(in_query, given)
     findings: tuple[Finding, ...] = ()
     if request.project:
         # The parsers take longer to import than a plain request takes to answer.
         from cudaplan.projects import Platform
         from cudaplan.request.project import with_project
 
-        host = understand(replace(request, project=(), installer="conda"), catalog, default_sources).stack
+        host = understand(
+            replace(request, project=(), torch=None, installer="conda"), catalog, default_sources
+        ).stack
         platform = Platform(host.os or "linux", host.machine or "x86_64", host.python)
         fields, findings = with_project(fields, platform, catalog, default_sources)
     for name, value in fields.items():
@@ -120,24 +125,36 @@ def understand(request: Request, catalog: Catalog, default_sources: Sequence[str
     built = tuple(
         dict.fromkeys(read_package(t, "extension_packages") for t in fields.get("extension_packages", ()))
     )
+    asked = [*components(packages, built, catalog)]
     needs = ALWAYS_NEEDED.union(_choice(need, "needs", WAYS) for need in fields.get("needs", ()))
-    needs = needs | {"extensions"} if built else needs
+    needs = needs | {"extensions"} if any(component.recipe for component in asked) else needs
+    no_torch = local == "none" or (
+        "packages" in in_query
+        and "torch" not in fields
+        and needs == ALWAYS_NEEDED
+        and _need_no_torch(asked, catalog)
+    )
+    if no_torch:
+        _check_without_torch(fields, needs, asked)
     stack = Stack(
         gpus=gpus,
         os=_choice(fields.get("os", "linux"), "os", get_args(Os)),
-        machine=_machine(fields.get("machine"), gpus),
+        machine=machine_for(fields.get("machine"), gpus),
         driver=_parsed(fields, "driver", Driver.parse),
         glibc=_parsed(fields, "glibc", _glibc),
         python=_parsed(fields, "python", Python.parse),
         nvcc=_parsed(fields, "nvcc", parse_cuda),
-        needs=needs,
-    ).adding(*components(packages, built, catalog))
+        needs=frozenset(["eager"]) if no_torch else needs,
+        uses_torch=not no_torch,
+        cuda_range=cuda if no_torch else None,
+        as_of=_parsed(fields, "as_of", _date),
+    ).adding(*asked)
     cpu_only = local == "cpu"
     sources = _sources(tuple(fields.get("sources") or default_sources), installer, catalog)
     prefer = _choice(fields.get("prefer", "newest"), "prefer", ("newest", "oldest"))
     understood = Request(
         gpus=tuple(gpu.name for gpu in gpus),
-        torch=f"{torch}+cpu" if cpu_only else _text(torch),
+        torch="none" if no_torch else f"{torch}+cpu" if cpu_only else _text(torch),
         cuda=_text(cuda) and str(cuda).removeprefix("==").removesuffix(".*"),
         nvcc=_text(stack.nvcc),
         driver=_text(stack.driver),
@@ -147,15 +164,17 @@ def understand(request: Request, catalog: Catalog, default_sources: Sequence[str
         machine=stack.machine,
         installer=installer,
         sources=sources,
-        needs=tuple(way for way in WAYS if way in needs),
+        needs=tuple(way for way in WAYS if way in stack.needs),
         packages=tuple(package.text for package in packages),
         extension_packages=tuple(package.text for package in built),
         prefer=prefer,
         allow_limited=request.allow_limited,
+        as_of=stack.as_of,
         name=fields["name"],
         channels=fields["channels"],
         conda_packages=fields["conda_packages"],
     )
+    implied = {"cuda": local.startswith("cu"), "machine": "machine" not in fields, "nvcc": "nvcc" in in_query}
     return Question(
         stack,
         torch,
@@ -168,7 +187,48 @@ def understand(request: Request, catalog: Catalog, default_sources: Sequence[str
         understood,
         cpu_only,
         findings,
+        frozenset(name for name, holds in implied.items() if holds),
     )
+
+
+def _added_up(in_query: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Needs and packages of the query add to the fields'. For a package in both, the field wins."""
+    both = {
+        name: (*in_query[name], *given[name])
+        for name in ("needs", "packages")
+        if name in in_query and name in given
+    }
+    if "packages" in both and len(given["packages"]) <= MAX_LIST_LENGTH:
+        named = {read_package(text, "packages").name for text in given["packages"]}
+        further = (text for text in in_query["packages"] if read_package(text, "packages").name not in named)
+        both["packages"] = (*further, *given["packages"])
+    return both
+
+
+def _need_no_torch(asked: Sequence[Component], catalog: Catalog) -> bool:
+    return all(one.name in catalog.package and not catalog.package[one.name].needs_torch for one in asked)
+
+
+def _check_without_torch(
+    fields: Mapping[str, Any], needs: frozenset[Way], asked: Sequence[Component]
+) -> None:
+    if not asked:
+        raise InputError(
+            "With no torch there is nothing to plan: name a GPU package, such as jax.", field="packages"
+        )
+    if needs != ALWAYS_NEEDED and (
+        fields.get("extension_packages") or {"extensions", "compile"} & {*fields.get("needs", ())}
+    ):
+        raise InputError("Extensions and torch.compile need a torch, and `torch` is none.", field="torch")
+
+
+def _date(text: str) -> str:
+    from datetime import date
+
+    try:
+        return date.fromisoformat(text).isoformat()
+    except ValueError:
+        raise ValueError(f"{shown(text)} is not a date such as 2024-06-30") from None
 
 
 def _text(value: object) -> str | None:
@@ -203,9 +263,11 @@ def _range(text: str) -> SpecifierSet | None:
 
 @lru_cache(maxsize=1024)
 def _torch(text: str) -> tuple[SpecifierSet | None, str]:
-    """The releases meant, and the local version. A `+` that came through a URL is a space."""
+    """The releases meant, and the local version or `none`. A `+` that came through a URL is a space."""
     if text.lower() == "latest":
         return None, ""
+    if text.lower() == "none":
+        return None, "none"
     spelled = re.fullmatch(r"(.+?)(?:[+ ](cpu|cu[0-9]{2,3}))?", text.lower())
     version, local = (spelled[1], spelled[2] or "") if spelled else ("", "")
     if loose := re.fullmatch(r"=?v?([0-9]{1,2}(?:\.[0-9]{1,2})?)(?:\.[x*])?", version):
@@ -247,7 +309,7 @@ def _glibc(text: str) -> Version:
     return Version(text)
 
 
-def _machine(text: str | None, gpus: tuple[Gpu, ...]) -> Machine:
+def machine_for(text: str | None, gpus: tuple[Gpu, ...]) -> Machine:
     spelled = text and {"arm64": "aarch64", "amd64": "x86_64"}.get(text.lower(), text)
     machine: Machine | None = _choice(spelled, "machine", get_args(Machine)) if spelled else None
     cause = "`machine`"

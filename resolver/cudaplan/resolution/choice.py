@@ -1,20 +1,26 @@
 """Find the best candidate for a question, by having the rules judge them in order."""
 
-from collections.abc import Iterator
+from bisect import insort
+from collections.abc import Iterable, Iterator
+from functools import cache
+from operator import itemgetter
+from typing import TYPE_CHECKING
 
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Build
-from cudaplan.model.hardware import Target
 from cudaplan.model.versions import is_pinned
 from cudaplan.request.question import Question
 from cudaplan.resolution.builds import BuildIndex, Builds, build_index
-from cudaplan.resolution.candidates import Candidate, assess, misfit
+from cudaplan.resolution.candidates import Candidate, assess, misfit, selector_for
+
+if TYPE_CHECKING:
+    from cudaplan.resolution.selection import Selection, Selector
 
 
 def best(question: Question, catalog: Catalog) -> Candidate | None:
     """The first candidate that is `ok`, else the first of those that are least `limited`."""
     limited = []
-    for candidate in _viable_candidates(question, is_pinned(question.torch), catalog):
+    for candidate in viable_candidates(question, is_pinned(question.torch), catalog):
         if candidate.status == "ok":
             return candidate
         if candidate.status == "limited":
@@ -23,13 +29,13 @@ def best(question: Question, catalog: Catalog) -> Candidate | None:
 
 
 def first_ok(question: Question, catalog: Catalog) -> Candidate | None:
-    return next((one for one in _viable_candidates(question, False, catalog) if one.status == "ok"), None)
+    return next((one for one in viable_candidates(question, False, catalog) if one.status == "ok"), None)
 
 
 def may_be_ok(question: Question, catalog: Catalog) -> bool:
     """False where the GPUs and the driver alone rule out every build."""
     index, builds = _matching(question, catalog)
-    return bool(index.starting(builds, question.stack, False))
+    return not question.stack.uses_torch or bool(index.starting(builds, question.stack, False))
 
 
 def ordered(question: Question, catalog: Catalog) -> Iterator[Build]:
@@ -44,24 +50,66 @@ def closest(question: Question, catalog: Catalog) -> tuple[Build, ...]:
     Only the first with each kind of code is given: other releases of it fail alike.
     """
     index, builds = _matching(question, catalog)
-    if question.stack.python or question.packages:
+    if question.stack.python or question.packages or question.stack.as_of:
         builds = frozenset(build for build in builds if not misfit(question, build, catalog))
+    if selector := selector_for(question, catalog):
+        distances = {torch: selector.distance(torch) for torch in {build.torch for build in builds}}
+        least = min(distances.values(), default=())
+        builds = frozenset(build for build in builds if distances[build.torch] == least)
     builds = index.fewest_obstacles(builds, question.stack, is_pinned(question.torch))
-    kinds: dict[tuple[Target, ...], Build] = {}
+    kinds: dict[object, Build] = {}
     for build in index.in_order(builds, question.stack.driver):
-        kinds.setdefault(build.targets, build)
+        kinds.setdefault((build.targets, selector and (build.cuda, build.source)), build)
     return tuple(kinds.values())
 
 
-def _viable_candidates(question: Question, ptx: bool, catalog: Catalog) -> Iterator[Candidate]:
-    index, builds = _matching(question, catalog)
-    for build in index.in_order(index.starting(builds, question.stack, ptx), question.stack.driver):
-        if not misfit(question, build, catalog):
-            yield assess(question, build, catalog)
+def nearest_candidate(question: Question, catalog: Catalog) -> Candidate | None:
+    """Where none works: the one with the least that keeps it from starting, and then the least else."""
+
+    def faults(candidate: Candidate) -> tuple[int, int]:
+        stopping = candidate.judgement.blockers(is_pinned(question.torch))
+        return sum("eager" in issue.affects for issue in stopping), len(stopping)
+
+    builds = closest(question, catalog) if question.stack.uses_torch else [None]
+    return min((assess(question, build, catalog) for build in builds), key=faults, default=None)
+
+
+def viable_candidates(question: Question, ptx: bool, catalog: Catalog) -> Iterator[Candidate]:
+    """In the order of choice. With `ptx`, also builds that reach a GPU through PTX alone."""
+    builds: Iterable[Build | None] = [None]
+    if question.stack.uses_torch:
+        index, matching = _matching(question, catalog)
+        starting = index.in_order(index.starting(matching, question.stack, ptx), question.stack.driver)
+        builds = (build for build in starting if not misfit(question, build, catalog))
+    if selector := selector_for(question, catalog):
+        return (
+            assess(question, build, catalog, selection.chosen)
+            for build, selection in _by_packages(builds, selector, catalog)
+        )
+    return (assess(question, build, catalog) for build in builds)
+
+
+def _by_packages(
+    builds: Iterable[Build | None], selector: "Selector", catalog: Catalog
+) -> Iterator[tuple[Build | None, "Selection"]]:
+    """The best releases of the packages first. A build is solved for only when it could be the next best."""
+    best_ranks = cache(selector.best_ranks)
+    queue: list[tuple[tuple[int, ...], int, Build | None, Selection | None]] = [
+        (ranks, place, build, None)
+        for place, build in enumerate(builds)
+        if (ranks := best_ranks(build.torch if build else None)) is not None
+    ]
+    queue.sort(key=itemgetter(0, 1))
+    while queue:
+        _, place, build, selection = queue.pop(0)
+        if selection:
+            yield build, selection
+        elif selection := selector.select(catalog.artifact(build) if build else None):
+            insort(queue, (selection.ranks, place, build, selection), key=itemgetter(0, 1))
 
 
 def _matching(question: Question, catalog: Catalog) -> tuple[BuildIndex, Builds]:
     index = build_index(question.stack.os, question.stack.machine, question.oldest, catalog)
-    if question.cpu_only:
+    if question.cpu_only or not question.stack.uses_torch:
         return index, frozenset()
     return index, index.matching(question.torch, question.cuda, question.sources)

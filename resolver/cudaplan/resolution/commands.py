@@ -11,6 +11,8 @@ from cudaplan.model.answer import Plan
 Shell = Literal["sh", "powershell", "cmd"]
 
 ENVIRONMENT_NAME = "cudaplan"
+LIBRARY_PATH = "library path"
+"""The name of the prerequisite that `library_path` meets."""
 _SAFE = re.compile(r"[A-Za-z0-9_./:-]+")
 _ACTIVATE = {
     "sh": ". {}/bin/activate",
@@ -97,6 +99,17 @@ def package_name(requirement: str) -> str:
     return re.split(r"[^\w.-]", requirement, maxsplit=1)[0]
 
 
+def library_path(shell: Shell, python: str = "python") -> str:
+    """The command that lets the loader find NVIDIA's wheels in the environment of this Python."""
+    folders = "/nvidia/*/lib" if shell == "sh" else "/nvidia/*/bin"
+    code = f"import glob,os,sysconfig;print(os.pathsep.join(glob.glob(sysconfig.get_path('purelib')+'{folders}')))"
+    if shell == "sh":
+        return f'export LD_LIBRARY_PATH="$({python} -c "{code}")${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"'
+    if shell == "powershell":
+        return f"$env:PATH = (& {python} -c \"{code}\") + ';' + $env:PATH"
+    return f'for /f "usebackq delims=" %p in (`{python} -c "{code}"`) do set "PATH=%p;%PATH%"'
+
+
 def with_commands(plan: Plan) -> Plan:
     """The plan with what a person types to install it."""
     powershell = install_commands(plan, "powershell") if plan.os == "windows" else ()
@@ -122,4 +135,6 @@ def install_commands(plan: Plan, shell: Shell) -> tuple[str, ...]:
     commands += [set_variable(name, value, shell) for name, value in plan.env.items()]
     if plan.extension_packages:
         commands.append("pip " + join(pip_build(plan), shell))
+    if any(need.name == LIBRARY_PATH for need in plan.prerequisites):
+        commands.append(library_path(shell))
     return tuple(commands)

@@ -5,12 +5,16 @@ from collections.abc import Iterator
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Build
 from cudaplan.model.answer import Finding, Severity, Status
+from cudaplan.model.details import NotJudged
 from cudaplan.model.hardware import Gpu, Target
+from cudaplan.model.issue import Issue
 from cudaplan.model.stack import ALWAYS_NEEDED, WAYS
 from cudaplan.model.versions import is_pinned, matches, version_of
+from cudaplan.request.environment import conda_name
 from cudaplan.request.question import Question
 from cudaplan.resolution.candidates import Candidate, assess, misfit
-from cudaplan.resolution.choice import closest, first_ok, may_be_ok, ordered
+from cudaplan.resolution.choice import first_ok, may_be_ok, nearest_candidate, ordered
+from cudaplan.resolution.held_back import no_release_fits, passed_over
 from cudaplan.rules import Judgement, judge
 from cudaplan.rules.archlist import accepted_entries, best_target
 from cudaplan.rules.extensions import list_is_accepted
@@ -19,10 +23,19 @@ from cudaplan.rules.messages import label, to_finding
 
 def about_plan(question: Question, chosen: Candidate, catalog: Catalog) -> Iterator[Finding]:
     yield from chosen.judgement.findings()
-    yield from _evidence(question, chosen, catalog)
-    yield from jetpack(question, chosen.build, catalog)
-    for other in _obvious_builds(question, chosen.build, catalog):
-        judgement = assess(question, other, catalog).judgement
+    for spec in question.understood.conda_packages:
+        left = Issue("not_judged", "yes", (), NotJudged(conda_name(spec), "conda"), conda_name(spec))
+        yield to_finding(left, chosen.judgement.stack, catalog)
+    yield from passed_over(question, chosen, catalog)
+    if chosen.build:
+        yield from _about_torch(question, chosen, chosen.build, catalog)
+
+
+def _about_torch(question: Question, chosen: Candidate, build: Build, catalog: Catalog) -> Iterator[Finding]:
+    yield from _evidence(chosen, build, catalog)
+    yield from jetpack(question, build, catalog)
+    for other in _obvious_builds(question, build, catalog):
+        judgement = assess(question, other, catalog, chosen.request.chosen).judgement
         for stopping in judgement.blockers(is_pinned(question.torch))[:1]:
             alike = (issue for issue in judgement.issues if issue.details == stopping.details)
             own = to_finding(stopping, judgement.stack, catalog)
@@ -33,27 +46,35 @@ def about_plan(question: Question, chosen: Candidate, catalog: Catalog) -> Itera
                 finding.gpus,
                 stopping.source,
             )
-    yield from _cpu_on_pypi(chosen.build, catalog)
+    yield from _cpu_on_pypi(build, catalog)
     yield from _own_arch(chosen, catalog)
-    yield from _held_back(question, chosen, catalog)
+    yield from _held_back(question, build, catalog)
 
 
 def about_failure(question: Question, catalog: Catalog) -> tuple[Status, Judgement, list[Finding]]:
     """The GPUs' and driver's own errors, then those of the candidate with the fewest."""
-    bare = question.stack._replace(needs=ALWAYS_NEEDED)
+    bare = question.stack._replace(needs=ALWAYS_NEEDED, components={})
     own = judge(bare.with_torch(cpu_only=True) if question.cpu_only else bare, catalog)
     findings = [finding for finding in own.findings() if finding.severity == "error"]
     status: Status = "impossible"
     judgement = own
-    if nearest := _with_fewest_faults(question, catalog):
+    if nearest := nearest_candidate(question, catalog):
         judgement = nearest.judgement
         on_ptx = (
             issue for issue in judgement.blockers(is_pinned(question.torch)) if issue not in judgement.issues
         )
         found = (*judgement.findings(), *judgement.findings(on_ptx))
         findings += [finding for finding in found if _explains(finding) and finding not in findings]
-        findings += _too_far_apart(question, catalog)
+        findings += (*no_release_fits(question, nearest, catalog), *_too_far_apart(question, catalog))
         status = "impossible" if nearest.status == "impossible" else "unknown"
+        if not findings:
+            findings.append(
+                _error(
+                    "not_known",
+                    "The facts know the GPU code of none of these packages.",
+                    "Name a GPU package.",
+                )
+            )
     elif build := next(ordered(question, catalog), None):
         findings += own.findings(filter(None, [misfit(question, build, catalog)]))
     elif gap := _gap_in_facts(question, catalog):
@@ -101,17 +122,6 @@ def _rejected(code: str, message: str, gpus: tuple[str, ...] = (), source: str |
     return Finding(code=code, severity="note", gpus=gpus, message=message, source=source, subject="rejected")
 
 
-def _with_fewest_faults(question: Question, catalog: Catalog) -> Candidate | None:
-    candidates = (assess(question, build, catalog) for build in closest(question, catalog))
-    return min(candidates, key=lambda candidate: _faults(question, candidate), default=None)
-
-
-def _faults(question: Question, candidate: Candidate) -> tuple[int, int]:
-    """How far the candidate is from working: first by what keeps it from starting, then by the rest."""
-    stopping = candidate.judgement.blockers(is_pinned(question.torch))
-    return sum("eager" in issue.affects for issue in stopping), len(stopping)
-
-
 def _obvious_builds(question: Question, chosen: Build, catalog: Catalog) -> Iterator[Build]:
     """What `pip install` would take, and the other patch releases of the chosen build."""
     on_pypi = question._replace(sources=("pypi",), cuda=None, oldest=False)
@@ -150,18 +160,18 @@ def _own_arch(chosen: Candidate, catalog: Catalog) -> Iterator[Finding]:
                 yield _rejected(refusals[-1].code, message, names, refusals[-1].source)
 
 
-def _held_back(question: Question, chosen: Candidate, catalog: Catalog) -> Iterator[Finding]:
+def _held_back(question: Question, build: Build, catalog: Catalog) -> Iterator[Finding]:
     needs = question.stack.needs
     for need in WAYS if needs != ALWAYS_NEEDED and not question.oldest else ():
         if need in needs - ALWAYS_NEEDED:
             freer = first_ok(question._replace(stack=question.stack._replace(needs=needs - {need})), catalog)
-            if freer and freer.build.torch > chosen.build.torch:
+            if freer and freer.build and freer.build.torch > build.torch:
                 message = f"Needing `{need}` holds torch back: without it, the plan has torch {freer.build.version}."
                 yield Finding(code="held_back", severity="note", affects=(need,), message=message)
 
 
-def _evidence(question: Question, chosen: Candidate, catalog: Catalog) -> Iterator[Finding]:
-    build, python = chosen.build, chosen.judgement.stack.python
+def _evidence(chosen: Candidate, build: Build, catalog: Catalog) -> Iterator[Finding]:
+    python = chosen.judgement.stack.python
     doubts = []
     if build.standing == "inferred":
         doubts.append("that this build exists")
@@ -174,7 +184,14 @@ def _evidence(question: Question, chosen: Candidate, catalog: Catalog) -> Iterat
         doubts.append(f"that it behaves as torch {read.torch} does")
     for component in chosen.judgement.stack.components.values():
         if component.name != "torch" and (artifact := component.artifact) and artifact.evidence == "inferred":
-            doubts.append(f"that {label(artifact)} exists for it")
+            is_companion = component.name in catalog.companion_packages
+            doubts.append(
+                f"that {label(artifact)} exists for it"
+                if is_companion
+                else f"what {label(artifact)} builds for"
+                if component.recipe
+                else f"{label(artifact)}'s targets"
+            )
     severity: Severity = "note"
     if doubts:
         message = f"Inferred, not seen: {'; '.join(doubts)}."

@@ -9,6 +9,7 @@ from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Build
 from cudaplan.errors import InputError
 from cudaplan.model.answer import Finding, Request, Status
+from cudaplan.model.stack import ALWAYS_NEEDED
 from cudaplan.request.question import FIELDS, Question
 from cudaplan.resolution import Resolver
 from cudaplan.resolution.candidates import assess
@@ -48,7 +49,14 @@ def make_grid(request: Request, resolver: Resolver) -> Grid:
         raise InputError("Name at least one GPU.", field="gpus", candidates=("RTX 3090", "A100", "sm_86"))
     # The rules judge capabilities, so a second product with the same one would only lengthen every finding.
     gpus = tuple({gpu.capability: gpu for gpu in reversed(question.stack.gpus)}.values())[::-1]
-    free = question._replace(stack=question.stack._replace(gpus=gpus), cpu_only=False, torch=None, cuda=None)
+    free = question._replace(
+        stack=question.stack._replace(
+            gpus=gpus, uses_torch=True, cuda_range=None, needs=question.stack.needs | ALWAYS_NEEDED
+        ),
+        cpu_only=False,
+        torch=None,
+        cuda=None,
+    )
     builds: dict[tuple[Version, Version], list[Build]] = {}
     for build in ordered(free, resolver.catalog):
         builds.setdefault((build.torch, build.cuda), []).append(build)
@@ -72,7 +80,7 @@ def _best_cell(question: Question, builds: list[Build], catalog: Catalog) -> Cel
 
 
 def _cell(question: Question, build: Build, catalog: Catalog) -> Cell:
-    _, judgement, status = assess(question, build, catalog)
+    _, _, judgement, status = assess(question, build, catalog)
     findings = [finding for finding in judgement.findings() if finding.severity != "note"]
     return Cell(
         torch=str(build.torch),

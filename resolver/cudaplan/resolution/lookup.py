@@ -14,7 +14,7 @@ from cudaplan.model.versions import matches
 from cudaplan.request.names import find_gpu
 from cudaplan.request.query import read_query
 from cudaplan.request.question import understand
-from cudaplan.resolution.candidates import misfit
+from cudaplan.resolution.candidates import misfit, selector_for
 from cudaplan.rules import may_start, reach
 
 BUILD_FILTERS = (
@@ -104,6 +104,7 @@ def list_builds(request: Request, catalog: Catalog) -> BuildList:
         )
     question = understand(request if "installer" in given else replace(request, installer="conda"), catalog)
     stack = question.stack
+    selector = selector_for(question._replace(stack=stack._replace(uses_torch=True)), catalog)
     by_machine = "machine" in given or any(gpu.machine for gpu in stack.gpus)
     builds = [
         BuildFacts(
@@ -129,5 +130,6 @@ def list_builds(request: Request, catalog: Catalog) -> BuildList:
         and may_start(stack.adding(Component.of(catalog.artifact(build))), catalog)
         and all(reach(build.targets, gpu.capability, build.cuda, catalog) == "yes" for gpu in stack.gpus)
         and not misfit(question, build, catalog)
+        and (not selector or selector.select(catalog.artifact(build)))
     ]
     return BuildList(builds=tuple(builds), rules=catalog.version)

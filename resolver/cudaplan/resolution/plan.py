@@ -1,21 +1,28 @@
 """Spell out how to install the chosen build, pinned so that no installer can swap in another."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import reduce
+from operator import and_
+from typing import Literal
 
 from packaging.version import Version
 
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Build, Companion, Source
-from cudaplan.model.answer import CondaPart, Plan
-from cudaplan.model.hardware import Target
-from cudaplan.model.stack import Stack
-from cudaplan.resolution.candidates import BuildRequest, software
-from cudaplan.resolution.commands import with_commands
+from cudaplan.model.answer import CondaPart, Plan, PlanComponent
+from cudaplan.model.artifact import Artifact
+from cudaplan.model.stack import Component, Stack
+from cudaplan.request.packages import Package
+from cudaplan.resolution.candidates import BuildRequest, pythons_of, software
+from cudaplan.resolution.commands import package_name, with_commands
 from cudaplan.resolution.mirrors import Mirrors
+from cudaplan.resolution.pinning import pin
 from cudaplan.resolution.prerequisites import prerequisites
-from cudaplan.rules.archlist import read_arch_list
+from cudaplan.resolution.variables import variables
 from cudaplan.rules.faults import faults_of
+from cudaplan.rules.limits import caps
+from cudaplan.rules.requirements import requirements, undeclared_runtime
 from cudaplan.rules.triton import triton_of
 
 _BUILD_TOOLS = ("setuptools", "wheel", "ninja")
@@ -24,9 +31,10 @@ _BUILD_TOOLS = ("setuptools", "wheel", "ninja")
 class _Parts:
     """The pip and conda halves of a plan, as they are collected."""
 
-    def __init__(self, build: Build, stack: Stack, mirrors: Mirrors, catalog: Catalog) -> None:
+    def __init__(self, build: Build | None, stack: Stack, mirrors: Mirrors, catalog: Catalog) -> None:
         self.build, self.stack, self.mirrors, self.catalog = build, stack, mirrors, catalog
         self.requirements: list[str] = []
+        self.built: list[str] = []
         self.find_links: list[str] = []
         self.specs: list[str] = []
         self.channels: list[str] = []
@@ -61,112 +69,150 @@ class _Parts:
                 self.requirements.append(f"{named} @ {self._wheel(name, version, source, row.filename)}")
 
     def folder(self, source: Source) -> str:
-        return "/".join(filter(None, (self.mirrors.address(source), self.build.folder)))
+        return "/".join(
+            filter(None, (self.mirrors.address(source), self.build.folder if self.build else None))
+        )
 
     def _wheel(self, name: str, version: Version, source: Source, filename: str) -> str:
         tags = self.stack.python.wheel_tags if self.stack.python else "py3-none"
+        platform = self.build.platform_tag if self.build else "any"
         filename = filename.replace("{python}", tags.partition("-")[0])
         if filename.startswith("/"):
             return self.mirrors.address(source) + filename
-        return f"{self.folder(source)}/{filename or f'{name}-{version}-{tags}-{self.build.platform_tag}.whl'}"
+        return f"{self.folder(source)}/{filename or f'{name}-{version}-{tags}-{platform}.whl'}"
 
 
 def make_plan(request: BuildRequest, mirrors: Mirrors, catalog: Catalog) -> Plan:
     build, stack = request.build, software(request, catalog).stack
-    parts = _packages(request, mirrors, catalog)
-    env = _variables(stack, catalog)
+    parts = _packages(request, stack, mirrors, catalog)
+    env = variables(stack, catalog)
     needed = tuple(prerequisites(stack, stack.nvcc is not None, catalog))
     if request.installer == "conda":
         parts.specs += [spec for prerequisite in needed for spec in prerequisite.conda]
-        parts.channels += map(mirrors.channel, (*build.channels, "conda-forge"))
+        parts.channels += map(mirrors.channel, (*(build.channels if build else ()), "conda-forge"))
         needed = tuple(prerequisite for prerequisite in needed if not prerequisite.conda)
+    # With no torch, the package with the newest CUDA stands for the plan.
+    with_code = (one.artifact for one in stack.components.values() if one.artifact and one.artifact.targets)
+    main = stack.torch_build if build else max(with_code, key=lambda one: one.cuda or Version("0"))
+    pythons = {*pythons_of(stack, build, catalog), *filter(None, [stack.python])}
     plan = Plan(
-        id=_identify(request, env, catalog),
-        torch=str(build.torch),
-        cuda=str(build.cuda),
-        nvrtc=str(stack.torch_build.nvrtc),
+        id=_identify(request, stack, main, env, catalog),
+        torch=str(build.torch) if build else None,
+        cuda=str(main.cuda),
+        nvrtc=str(main.nvrtc) if build else None,
         python=str(stack.python) if stack.python else None,
-        os=build.os,
-        machine=build.machine,
+        os=stack.os or "linux",
+        machine=stack.machine or "x86_64",
         installer=request.installer,
-        source=build.source,
-        evidence=build.evidence,
-        targets=tuple(map(str, build.targets)),
+        source=main.source or "pypi",
+        evidence=main.evidence or "inferred",
+        targets=tuple(map(str, main.targets or ())),
         arch_list=stack.arch_list,
-        nvcc=str(stack.nvcc or build.cuda) if "extensions" in stack.needs else None,
+        nvcc=str(stack.nvcc or main.cuda) if "extensions" in stack.needs else None,
         requirements=_once(parts.requirements),
         index_url=mirrors.pypi,
         find_links=_once(parts.find_links),
         conda=CondaPart(channels=_once(parts.channels), specs=_once(parts.specs)),
-        extension_packages=tuple(package.text for package in request.extension_packages),
+        extension_packages=_once(parts.built),
         env=env,
         prerequisites=needed,
+        components=tuple(filter(None, map(_described, stack.components.values()))),
+        pythons=tuple(map(str, sorted(pythons))),
     )
     return with_commands(plan)
 
 
-def _packages(request: BuildRequest, mirrors: Mirrors, catalog: Catalog) -> _Parts:
-    build, stack = request.build, software(request, catalog).stack
-    source = catalog.source[build.source]
-    parts = _Parts(build, stack, mirrors, catalog)
+def _described(component: Component) -> PlanComponent | None:
+    artifact, recipe = component.artifact, component.recipe
+    version = artifact.full_version if artifact else None
+    if recipe and (recipe.package or recipe.repository):
+        return PlanComponent(name=component.name, version=version, kind="source", evidence=recipe.evidence)
+    if not artifact:
+        return None
+    kind: Literal["wheel", "conda"] = "conda" if artifact.kind == "conda" else "wheel"
+    return PlanComponent(
+        name=component.name, version=version, kind=kind, evidence=artifact.evidence or "inferred"
+    )
+
+
+def _packages(request: BuildRequest, stack: Stack, mirrors: Mirrors, catalog: Catalog) -> _Parts:
+    parts = _Parts(request.build, stack, mirrors, catalog)
+    in_conda = stack.torch_build.kind == "conda"
+    if request.build:
+        _add_torch(parts, request.build)
+    written: dict[str, list[Package]] = {}
+    for package in (*request.packages, *request.extension_packages):
+        written.setdefault(package.name, []).append(package)
+    stands_for = {one.name: name for name, one in request.chosen}
+    for name, component in stack.components.items():
+        if name != "torch":
+            _add(parts, component, written.get(stands_for.get(name, name), []), in_conda)
+    # Beside a conda torch, further packages come from conda too, so that one solver sees them all.
+    further = parts.specs if in_conda else parts.requirements
+    pins = [fault.pin for fault in faults_of(stack, catalog) if fault.pin and fault.affects in stack.needs]
+    pins += [
+        needed for one in stack.components.values() if one.recipe for needed in one.recipe.build_requires
+    ]
+    further += pins
+    if "extensions" in stack.needs:
+        further += [tool for tool in _BUILD_TOOLS if tool not in map(package_name, pins)]
+    parts.requirements += _runtime(stack, catalog)
+    return parts
+
+
+def _add_torch(parts: _Parts, build: Build) -> None:
+    source = parts.catalog.source[build.source]
     parts.pin("torch", Version(build.version), source, build)
     parts.specs += build.conda_specs
-    triton = triton_of(build.torch, catalog)
+    triton = triton_of(build.torch, parts.catalog)
     if triton and triton.aarch64_on_index and build.machine == "aarch64" and build.folder:
         # torch requires it. uv takes only what a project names itself from a further index.
         parts.requirements.append(f"triton=={triton.triton}.*")
         parts.find_links.append(f"{parts.folder(source)}/triton/")
-    for package in request.packages:
-        if stack.components[package.name].artifact and (companion := catalog.companion(build, package.name)):
-            parts.pin(
-                package.name, companion.version, catalog.source[companion.host], companion, package.extras
-            )
-        elif package.plain and source.kind == "conda":
+
+
+def _add(parts: _Parts, component: Component, written: list[Package], in_conda: bool) -> None:
+    """`written` is how the request names it; a dependency has none."""
+    artifact, catalog = component.artifact, parts.catalog
+    companion = catalog.companion(parts.build, component.name) if parts.build else None
+    extras = _once(extra for package in written for extra in package.extras)
+    if companion and artifact is catalog.artifact(companion):
+        parts.pin(component.name, companion.version, catalog.source[companion.host], companion, extras)
+    elif artifact or (component.address and not any(package.url for package in written)):
+        (parts.built if component.recipe else parts.requirements).append(pin(component))
+    elif component.recipe:
+        parts.built += [package.text for package in written]
+    elif not written:
+        # What a need added, such as Triton on Windows. The installer takes any other dependency by itself.
+        parts.requirements += [] if component.required_by else [f"{component.name}{component.allowed}"]
+    for package in written if not artifact and not component.recipe else ():
+        if package.plain and in_conda:
             parts.specs.append(package.name + str(package.specifier).replace("===", "=="))
         else:
             parts.requirements.append(package.text)
-    # Beside a conda torch, further packages come from conda too, so that one solver sees them all.
-    further = parts.specs if source.kind == "conda" else parts.requirements
-    pins = [fault.pin for fault in faults_of(stack, catalog) if fault.pin and fault.affects in stack.needs]
-    further += pins
-    if "extensions" in stack.needs:
-        further += [tool for tool in _BUILD_TOOLS if not any(pin.startswith(tool) for pin in pins)]
-    # What the search added to make a need work, such as Triton on Windows.
-    asked = {"torch", *(package.name for package in (*request.packages, *request.extension_packages))}
-    parts.requirements += [
-        f"{name}{added.allowed}" for name, added in stack.components.items() if name not in asked
-    ]
-    return parts
 
 
-def _variables(stack: Stack, catalog: Catalog) -> dict[str, str]:
-    env = {"TORCH_CUDA_ARCH_LIST": stack.arch_list} if stack.arch_list else {}
-    if "extensions" in stack.needs:
-        # With no GPU in sight, many packages build without CUDA in silence unless they are forced.
-        env["FORCE_CUDA"] = "1"
-        if stack.arch_list:
-            env["CUDAARCHS"] = _cmake_list(read_arch_list(stack.arch_list, stack.torch, catalog).targets)
-    return env
+def _runtime(stack: Stack, catalog: Catalog) -> Iterator[str]:
+    """NVIDIA's wheels that packages need and do not declare, and a bound on any that has dropped a GPU."""
+    for component in stack.components.values():
+        if component.name != "torch":
+            added = {one.name for one in undeclared_runtime(component, stack, catalog)}
+            for name, needed in requirements(component, stack, catalog).items():
+                bounds = [cap for cap, _ in caps(name, stack, catalog)]
+                if bounds or name in added:
+                    yield f"{name}{reduce(and_, bounds, needed.specifier)}"
 
 
-def _identify(request: BuildRequest, env: dict[str, str], catalog: Catalog) -> str:
+def _identify(
+    request: BuildRequest, stack: Stack, main: Artifact, env: dict[str, str], catalog: Catalog
+) -> str:
     """A hash of what is installed and set, whichever mirror it comes from."""
-    build, stack = request.build, software(request, catalog).stack
-    parts = _packages(request, Mirrors(), catalog)
-    nvcc = (stack.nvcc or build.cuda) if "extensions" in stack.needs else None
-    words = [build.source, build.os, build.machine, build.cuda, stack.python, nvcc, request.installer]
-    words += [
-        *sorted({*parts.requirements, *parts.specs}),
-        *sorted(p.text for p in request.extension_packages),
-    ]
+    parts = _packages(request, stack, Mirrors(), catalog)
+    nvcc = (stack.nvcc or main.cuda) if "extensions" in stack.needs else None
+    words = [main.source, stack.os, stack.machine, main.cuda, stack.python, nvcc, request.installer]
+    words += [*sorted({*parts.requirements, *parts.specs}), *sorted(parts.built)]
     return hashlib.sha256("\n".join(map(str, [*words, *env.items()])).encode()).hexdigest()[:16]
 
 
 def _once(items: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(items))
-
-
-def _cmake_list(targets: tuple[Target, ...]) -> str:
-    """In CMake a bare number means machine code and PTX, and `-real` machine code alone."""
-    numbers = {target.entry.replace(".", ""): target.ptx for target in targets}
-    return ";".join(number if ptx else f"{number}-real" for number, ptx in numbers.items())

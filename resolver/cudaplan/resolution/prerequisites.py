@@ -6,10 +6,12 @@ from packaging.version import Version
 
 from cudaplan.catalog import Catalog
 from cudaplan.model.answer import Prerequisite
-from cudaplan.model.stack import Stack
+from cudaplan.model.stack import Component, Stack
 from cudaplan.model.versions import matches
+from cudaplan.resolution.commands import LIBRARY_PATH
 from cudaplan.rules.driver import driver_ranges, no_common_driver
 from cudaplan.rules.faults import faults_of
+from cudaplan.rules.requirements import undeclared_runtime
 from cudaplan.rules.toolchain import gcc_range, msvc_ceiling
 
 # Older toolkits are on conda-forge only as cudatoolkit-dev, which downloads from NVIDIA when installed.
@@ -27,6 +29,9 @@ def prerequisites(stack: Stack, given_nvcc: bool, catalog: Catalog) -> Iterator[
         )
     yield from _driver(stack, catalog)
     yield from _glibc(stack, catalog)
+    if names := [one.name for one in stack.components.values() if _misses_runtime(one, stack, catalog)]:
+        how = f"Put the folders of NVIDIA's wheels on it: {' and '.join(names)} would not look there."
+        yield Prerequisite(name=LIBRARY_PATH, specifier="", how=how)
     if "extensions" in stack.needs and (nvcc := stack.nvcc or stack.cuda):
         from_conda = not given_nvcc and nvcc >= _FIRST_CONDA_NVCC
         # Each is pinned: on NVIDIA's channel, older ones do not follow cuda-version.
@@ -41,6 +46,18 @@ def prerequisites(stack: Stack, given_nvcc: bool, catalog: Catalog) -> Iterator[
     elif "compile" in stack.needs and stack.os == "linux":
         how = "Install gcc and Python's headers: Triton compiles its launcher at run time."
         yield Prerequisite(name="gcc", specifier="", how=how, conda=("gcc",))
+
+
+def _misses_runtime(component: Component, stack: Stack, catalog: Catalog) -> bool:
+    """A package that does not declare NVIDIA's wheels does not look in their folders either."""
+    known = catalog.package.get(component.name)
+    finds = (
+        known
+        and known.finds_runtime is not None
+        and component.version
+        and matches(known.finds_runtime, component.version)
+    )
+    return not finds and any(undeclared_runtime(component, stack, catalog))
 
 
 def _driver(stack: Stack, catalog: Catalog) -> Iterator[Prerequisite]:
@@ -60,7 +77,9 @@ def _driver(stack: Stack, catalog: Catalog) -> Iterator[Prerequisite]:
 
 
 def _glibc(stack: Stack, catalog: Catalog) -> Iterator[Prerequisite]:
-    bounds = [f">={stack.torch_build.glibc}"] if stack.torch_build.glibc else []
+    artifacts = (component.artifact for component in stack.components.values())
+    floor = max((artifact.glibc for artifact in artifacts if artifact and artifact.glibc), default=None)
+    bounds = [f">={floor}"] if floor else []
     for fault in faults_of(stack, catalog):
         if fault.glibc and fault.affects in stack.needs:
             bounds += [f"<{bound.version}" for bound in fault.glibc if bound.operator == ">="]

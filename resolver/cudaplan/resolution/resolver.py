@@ -1,6 +1,7 @@
 """Resolve: search the builds for one that the rules pass, and explain the outcome."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 
 from cudaplan.catalog import Catalog
@@ -12,6 +13,7 @@ from cudaplan.resolution.choice import best
 from cudaplan.resolution.environment import in_environment
 from cudaplan.resolution.explanation import about_failure, about_plan
 from cudaplan.resolution.mirrors import Mirrors
+from cudaplan.resolution.pinning import pinned_request
 from cudaplan.resolution.plan import make_plan
 
 
@@ -31,7 +33,10 @@ class Resolver:
 
     def plan(self, candidate: Candidate) -> Plan:
         """Equal requests may get the very same plan, so its `env` is not to be changed."""
-        return (self._plans if candidate.request.is_small else self._plans.__wrapped__)(candidate.request)
+        request, question = candidate.request, candidate.question
+        plan = (self._plans if request.is_small else self._plans.__wrapped__)(request)
+        plan = replace(plan, request=pinned_request(candidate, self.catalog))
+        return in_environment(plan, question.understood, self.mirrors)
 
     def understand(self, request: Request) -> Question:
         return understand(request, self.catalog, self.sources)
@@ -52,10 +57,11 @@ class Resolver:
             status=status,
             request=question.understood,
             gpus=judgement.gpus(),
-            plan=in_environment(self.plan(chosen), question.understood, self.mirrors) if chosen else None,
+            plan=self.plan(chosen) if chosen else None,
             findings=(*question.findings, *findings),
             alternatives=() if status == "ok" else self._alternatives(question),
             rules=catalog.version,
+            facts_date=catalog.facts_date or None,
         )
 
     def _alternatives(self, question: Question) -> tuple[Alternative, ...]:
@@ -65,7 +71,7 @@ class Resolver:
             Alternative(
                 change=change.words,
                 request=change.fields,
-                plan=in_environment(self.plan(change.candidate), question.understood, self.mirrors),
+                plan=self.plan(change.candidate),
             )
             for change in changes(question, self.catalog)
         )

@@ -2,7 +2,7 @@
 
 from cudaplan.rules.archlist import best_arch_list
 from cudaplan.rules.binary import reach
-from cudaplan.rules.engine import check, judge, judge_software, may_start, misfits, with_driver
+from cudaplan.rules.engine import check, judge, judge_package, judge_software, may_start, misfits, with_driver
 from cudaplan.rules.judgement import BEST_FIRST, Judgement
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "best_arch_list",
     "check",
     "judge",
+    "judge_package",
     "judge_software",
     "may_start",
     "misfits",

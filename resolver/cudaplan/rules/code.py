@@ -62,18 +62,22 @@ def torch_covers(stack: Stack, device: Capability, catalog: Catalog) -> Iterator
             yield issue._replace(outcome="unknown", details=details.GpuAfterCuda(torch))
 
 
-def packages_cover(stack: Stack, device: Capability, catalog: Catalog) -> Iterator[Issue]:
+def package_covers(artifact: Artifact, stack: Stack, device: Capability, catalog: Catalog) -> Iterator[Issue]:
     torch = stack.torch_build
+    if not artifact.targets or artifact.kind == "built":
+        return
     # A companion is built for torch's targets, so where torch lacks the GPU, saying so of both is noise.
-    torch_fails = torch.targets is not None and reach(torch.targets, device, torch.cuda, catalog) != "yes"
-    for component in stack.components.values():
-        artifact = component.artifact
-        if not artifact or not artifact.targets or artifact is torch or artifact.kind == "built":
-            continue
-        if torch_fails and artifact.name in catalog.companion_packages:
-            continue
-        if issue := covers(artifact, artifact.targets, artifact.cuda or torch.cuda, device, catalog):
+    is_companion = artifact.name in catalog.companion_packages
+    if (
+        is_companion
+        and torch.targets is not None
+        and reach(torch.targets, device, torch.cuda, catalog) != "yes"
+    ):
+        return
+    for targets in filter(None, (artifact.targets, artifact.embedded_targets)):
+        if issue := covers(artifact, targets, artifact.cuda or torch.cuda, device, catalog):
             yield issue
+            return
 
 
 def extensions_cover(stack: Stack, device: Capability, catalog: Catalog) -> Iterator[Issue]:

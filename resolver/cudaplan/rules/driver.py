@@ -9,11 +9,15 @@ from packaging.version import Version
 from cudaplan.catalog import Catalog
 from cudaplan.model import details
 from cudaplan.model.answer import Way
+from cudaplan.model.artifact import Artifact
 from cudaplan.model.hardware import Capability, Gpu, Os
 from cudaplan.model.issue import Issue
 from cudaplan.model.stack import WAYS, Stack
 from cudaplan.model.versions import Driver
 from cudaplan.rules import triton
+from cudaplan.rules.binary import reach
+from cudaplan.rules.runtime import is_optional, loaded
+from cudaplan.rules.toolchain import must_agree
 
 
 class DriverRange(NamedTuple):
@@ -48,13 +52,47 @@ def drives_gpu(stack: Stack, device: Capability, catalog: Catalog) -> Iterator[I
 def driver_ranges(stack: Stack, catalog: Catalog) -> list[DriverRange]:
     toolkit = catalog.toolkit.get(cuda) if (cuda := stack.cuda) else None
     floor = catalog.branch(toolkit.floor(stack.os)) if toolkit else 0
+    needed = (
+        one.artifact for one in stack.components.values() if one.name != "torch" and not is_optional(one)
+    )
+    packages = [
+        library for one in needed if one and one.kind == "wheel" and (library := loaded(one, stack, catalog))
+    ]
     ranges = []
     for gpu in stack.gpus:
         known = catalog.architecture.get(gpu.capability)
         for_triton = triton.first_branch(stack, gpu.capability, catalog)
-        first = max(known.first_driver, floor, for_triton) if known and known.first_driver else None
+        for_packages = max(
+            (_first_branch(one, gpu.capability, stack.os, catalog) for one in packages), default=0
+        )
+        first = (
+            max(known.first_driver, floor, for_triton, for_packages) if known and known.first_driver else None
+        )
         ranges.append(DriverRange(gpu, first, known.last_driver if known else None))
     return ranges
+
+
+def _first_branch(package: Artifact, device: Capability, os: Os | None, catalog: Catalog) -> int:
+    """For its CUDA; where only PTX reaches the GPU, for that PTX."""
+    cuda = package.cuda
+    if not cuda or cuda not in catalog.toolkit:
+        return 0
+    if any(
+        reach(targets, device, cuda, catalog) == "slow"
+        for targets in (package.targets or (), package.embedded_targets)
+    ):
+        return ptx_branch(cuda, os, catalog) or 0
+    return catalog.branch(catalog.toolkit[cuda].floor(os))
+
+
+def runs_package(package: Artifact, stack: Stack, catalog: Catalog) -> Iterator[Issue]:
+    """What is said of torch's CUDA holds for a package of the same major too."""
+    cuda, own = package.cuda, stack.cuda
+    if not stack.driver or not cuda or package.kind != "wheel" or (own and not must_agree(cuda, own)):
+        return
+    issue = runs_cuda(stack.driver, stack.os, cuda, ("eager",), catalog)
+    if issue and issue.outcome != "yes":
+        yield issue._replace(component=package.name)
 
 
 def reaches_branch(driver: Driver, first: int | None, catalog: Catalog) -> bool:
@@ -73,7 +111,7 @@ def no_common_driver(ranges: list[DriverRange]) -> details.NoCommonDriver | None
 
 def serves_host(stack: Stack, catalog: Catalog) -> Iterator[Issue]:
     """GPUs in one machine share a driver, whatever is installed on it."""
-    if stack.one_host and (pair := no_common_driver(driver_ranges(stack.without("torch"), catalog))):
+    if stack.one_host and (pair := no_common_driver(driver_ranges(stack._replace(components={}), catalog))):
         yield Issue("driver_dropped_gpu", "no", WAYS, pair)
 
 
@@ -139,5 +177,7 @@ def loading_ptx(stack: Stack, issue: Issue, catalog: Catalog) -> Issue:
         needed = ptx_branch(found.cuda, stack.os, catalog)
         if needed and catalog.branch(stack.driver) < needed:
             too_new = details.PtxNotLoaded(found.binary, found.cuda, stack.driver, needed)
-            return Issue("ptx_too_new", "no", issue.affects, too_new, issue.component, issue.device)
+            failure = Issue("ptx_too_new", "no", issue.affects, too_new, issue.component, issue.device)
+            component = stack.components.get(issue.component or "")
+            return failure.in_optional_part() if component and is_optional(component) else failure
     return issue

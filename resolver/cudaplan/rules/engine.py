@@ -1,21 +1,22 @@
 """`judge` runs every rule on a stack, however little of it is known."""
 
 from collections.abc import Iterator
+from itertools import combinations
 
 from cudaplan.catalog import Catalog
 from cudaplan.model.answer import Finding
 from cudaplan.model.hardware import Capability
 from cudaplan.model.issue import Issue
-from cudaplan.model.stack import Stack
+from cudaplan.model.stack import Component, Stack
 from cudaplan.rules import (
     code,
     companions,
+    components,
     driver,
     extensions,
     faults,
     jit,
     loading,
-    recipes,
     toolchain,
     triton,
 )
@@ -43,6 +44,8 @@ def with_driver(software: Judgement, stack: Stack) -> Judgement:
     """The other half. `stack` is the judged one, with a driver and its GPUs' names."""
     catalog = software.catalog
     issues = [*driver.serves_host(stack, catalog), *driver.runs_toolkits(stack, catalog)]
+    for package in _packages(stack):
+        issues += components.driver_issues(package, stack, catalog)
     for device in software.supports:
         issues += driver.drives_gpu(stack, device, catalog)
         issues += triton.ptxas_loads(stack, device, catalog)
@@ -59,6 +62,25 @@ def misfits(stack: Stack, catalog: Catalog) -> Iterator[Issue]:
         yield from companions.companion_fits(component, torch, catalog)
         if component.artifact:
             yield from loading.python_fits(component.artifact, stack.python)
+            yield from loading.is_released(component.artifact, stack.as_of)
+
+
+def judge_package(package: Component, stack: Stack, catalog: Catalog) -> list[Issue]:
+    """The part of `judge` that would change if this package were added to the stack, for searches."""
+    others = [one for one in stack.components.values() if one.name != package.name]
+    stack = stack._replace(components={**stack.components, package.name: package})
+    issues = [
+        *components.general_issues(package, stack, catalog),
+        *components.driver_issues(package, stack, catalog),
+    ]
+    if artifact := package.artifact:
+        issues += (*loading.python_fits(artifact, stack.python), *loading.is_released(artifact, stack.as_of))
+        issues += loading.loads(artifact, stack)
+    for other in others:
+        issues += components.pair_issues(other, package, stack, catalog)
+    for device in dict.fromkeys(gpu.capability for gpu in stack.gpus):
+        issues += components.device_issues(package, stack, device, catalog)
+    return [driver.loading_ptx(stack, issue, catalog) for issue in issues]
 
 
 def may_start(stack: Stack, catalog: Catalog) -> bool:
@@ -77,6 +99,11 @@ def _general_issues(stack: Stack, catalog: Catalog) -> Iterator[Issue]:
     for component in stack.components.values():
         if component.artifact:
             yield from loading.loads(component.artifact, stack)
+    for package in _packages(stack):
+        yield from components.general_issues(package, stack, catalog)
+    for first, second in combinations(stack.components.values(), 2):
+        if first.artifact or second.artifact:
+            yield from components.pair_issues(first, second, stack, catalog)
     yield from faults.known_faults(stack, None, catalog)
     yield from toolchain.nvcc_suits(stack, catalog)
     yield from toolchain.extensions_suit(stack)
@@ -87,10 +114,14 @@ def _general_issues(stack: Stack, catalog: Catalog) -> Iterator[Issue]:
 
 def _device_issues(stack: Stack, device: Capability, catalog: Catalog) -> Iterator[Issue]:
     yield from code.torch_covers(stack, device, catalog)
-    yield from code.packages_cover(stack, device, catalog)
-    yield from recipes.recipes_cover(stack, device)
+    for package in _packages(stack):
+        yield from components.device_issues(package, stack, device, catalog)
     yield from jit.nvrtc_accepts(stack, device, catalog)
     yield from extensions.list_covers(stack, device, catalog)
     yield from code.extensions_cover(stack, device, catalog)
     yield from triton.triton_supports(stack, device, catalog)
     yield from faults.known_faults(stack, device, catalog)
+
+
+def _packages(stack: Stack) -> list[Component]:
+    return [component for component in stack.components.values() if component.name != "torch"]

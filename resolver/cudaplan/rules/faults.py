@@ -56,3 +56,10 @@ def known_faults(stack: Stack, device: Capability | None, catalog: Catalog) -> I
 def _split(pin: str) -> tuple[str, SpecifierSet]:
     name = re.split(r"[<>=!~]", pin, maxsplit=1)[0]
     return name, SpecifierSet(pin[len(name) :])
+
+
+def trap_pins(stack: Stack, catalog: Catalog) -> dict[str, SpecifierSet]:
+    """The bounds on other packages that keep torch's known faults away from the needed ways."""
+    return dict(
+        _split(fault.pin) for fault in faults_of(stack, catalog) if fault.pin and fault.affects in stack.needs
+    )

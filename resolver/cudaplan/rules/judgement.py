@@ -9,7 +9,7 @@ from cudaplan.model.answer import Finding, GpuSupport, Status, Support, Way
 from cudaplan.model.details import OnlyPtx
 from cudaplan.model.hardware import Capability
 from cudaplan.model.issue import Issue
-from cudaplan.model.stack import Stack
+from cudaplan.model.stack import WAYS, Stack
 from cudaplan.rules.driver import driver_ranges
 from cudaplan.rules.messages import to_finding
 
@@ -119,6 +119,9 @@ def supports_of(stack: Stack, issues: Iterable[Issue]) -> dict[Capability, dict[
 def _before_issues(stack: Stack) -> dict[Way, Support]:
     """A way counts as working only where the facts that its rules need are known."""
     torch = stack.torch_build
+    if not stack.uses_torch:
+        has_code = any(one.artifact and one.artifact.targets for one in stack.components.values())
+        return {**dict.fromkeys(WAYS, "unknown"), "eager": "yes" if has_code else "unknown"}
     known = torch.version and torch.cuda
     return {
         "eager": "unknown" if torch.targets is None else "yes",

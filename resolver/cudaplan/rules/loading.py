@@ -1,18 +1,34 @@
 """Each package must install and load: a file for the Python, a glibc that is new enough, a CUDA build."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudaplan.model import details
 from cudaplan.model.artifact import Artifact
 from cudaplan.model.issue import Issue
 from cudaplan.model.stack import WAYS, Stack
-from cudaplan.model.versions import Python
+from cudaplan.model.versions import Python, matches
 
 
 def has_python(artifact: Artifact, python: Python | None) -> bool:
-    return not python or not artifact.pythons or python in artifact.pythons
+    if python and artifact.pythons:
+        return python in artifact.pythons and _admits(artifact.requires_python, python)
+    # An abi3 wheel does not load in a free-threaded Python.
+    is_abi3 = (
+        artifact.requires_python is not None and artifact.os is not None and artifact.torch_abi != "none"
+    )
+    return not python or (
+        _admits(artifact.requires_python, python) and not (python.free_threaded and is_abi3)
+    )
+
+
+@lru_cache(maxsize=1024)
+def _admits(allowed: SpecifierSet | None, python: Python) -> bool:
+    """For a late patch release, which is what people install."""
+    return matches(allowed, Version(f"{python.number}.20"))
 
 
 def glibc_suffices(glibc: Version | None, needed: Version | None) -> bool:
@@ -24,6 +40,11 @@ def python_fits(artifact: Artifact, python: Python | None) -> Iterator[Issue]:
         yield Issue(
             "no_such_build", "no", ("eager",), details.PythonNotBuilt(artifact, python), artifact.name
         )
+
+
+def is_released(artifact: Artifact, as_of: str | None) -> Iterator[Issue]:
+    if as_of and artifact.released and artifact.released > as_of:
+        yield Issue("no_such_build", "no", ("eager",), details.ReleasedLater(artifact, as_of), artifact.name)
 
 
 def loads(artifact: Artifact, stack: Stack) -> Iterator[Issue]:

@@ -1,12 +1,16 @@
 """Results as text for a person. Plain click: rich takes longer to import than a resolve takes."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 
 import click
 
-from cudaplan.model.answer import Answer, Finding, GpuSupport, Plan
+from cudaplan.model.answer import Answer, Finding, GpuSupport, Plan, PlanComponent
+from cudaplan.model.versions import normalised
+from cudaplan.resolution.commands import package_name
 from cudaplan.serialize import to_json
 
+_FRESH_DAYS = 90
 _COLOURS = {"ok": "green", "limited": "yellow", "error": "red", "warning": "yellow", "note": "cyan"}
 
 
@@ -26,15 +30,18 @@ def answer_lines(answer: Answer) -> Iterator[str]:
     plan = answer.plan
     gpus = ", ".join(map(gpu_label, answer.gpus))
     if plan:
-        verdict = (
-            f"{build_label(plan)} {'works' if answer.status == 'ok' else 'works only in part'} on {gpus}"
-        )
+        named = [build_label(plan)] if plan.torch else []
+        named += [_component_label(one) for one in _named_components(plan)]
+        works = "works" if len(named) == 1 else "work"
+        verdict = f"{_listed(named)} {works}{'' if answer.status == 'ok' else ' only in part'} on {gpus}"
     elif answer.status == "unknown":
         verdict = f"Unknown: the facts do not cover this request for {gpus}"
     else:
         verdict = f"No build fits this request for {gpus}"
     yield click.style(verdict, fg=_COLOURS.get(answer.status, "red"), bold=True)
     if plan:
+        if left := [one.package for one in answer.findings if one.code == "not_judged" and one.package]:
+            yield click.style(f"Not judged: {', '.join(left)}", fg="yellow")
         yield ""
         yield from plan_lines(plan, answer.gpus)
     own = [finding for finding in answer.findings if finding.subject == "this"]
@@ -47,18 +54,34 @@ def answer_lines(answer: Answer) -> Iterator[str]:
     if answer.alternatives:
         yield heading("What would work")
     for alternative in answer.alternatives:
-        yield f"  {alternative.change}: {build_label(alternative.plan)}, Python {alternative.plan.python or 'unknown'}"
-        yield from command_lines(alternative.plan, "    ")
+        other = alternative.plan
+        yield f"  {alternative.change}: {build_label(other)}, Python {other.python or 'unknown'}"
+        yield from command_lines(other, "    ")
+    yield from age_lines(answer.facts_date)
+
+
+def age_lines(facts_date: str | None) -> Iterator[str]:
+    stale_before = time.strftime("%Y-%m-%d", time.gmtime(time.time() - _FRESH_DAYS * 24 * 3600))
+    if facts_date and facts_date < stale_before:
+        message = (
+            f"The facts are of {facts_date}, over {_FRESH_DAYS} days ago, and know no later release. "
+            "Upgrade cudaplan, or refresh them with `cudaplan harvest`."
+        )
+        yield "\n" + click.style(message, fg="yellow")
 
 
 def plan_lines(plan: Plan, gpus: Sequence[GpuSupport] = ()) -> Iterator[str]:
-    yield f"  Python {plan.python or 'unknown'} · CUDA {plan.cuda} · from {plan.source} ({plan.evidence})"
+    yield f"  Python {_pythons(plan)} · CUDA {plan.cuda} · from {plan.source} ({plan.evidence})"
     for gpu in gpus:
         ways = (
             f"{'torch.compile' if way == 'compile' else way} {support}"
             for way, support in gpu.support.items()
+            if plan.torch or way == "eager"
         )
         yield f"  {gpu.name + ': ' if len(gpus) > 1 else ''}{' · '.join((_drivers(gpu), *ways))}"
+    named = _named_components(plan)
+    if followed := [one for one in plan.components if one.name != "torch" and one not in named]:
+        yield f"  with {', '.join(map(_component_label, followed))}"
     yield ""
     yield from command_lines(plan)
     if others := [need for need in plan.prerequisites if need.name not in ("python", "driver")]:
@@ -102,10 +125,40 @@ def gpu_label(gpu: GpuSupport) -> str:
 
 
 def build_label(plan: Plan) -> str:
+    if not plan.torch:
+        return _listed([_component_label(one) for one in _named_components(plan)])
     pinned = plan.requirements[0] if plan.requirements else ""
     if pinned.startswith("torch==") and "+" in pinned:
         return pinned.replace("==", " ")
     return f"torch {plan.torch} (CUDA {plan.cuda})"
+
+
+def _named_components(plan: Plan) -> list[PlanComponent]:
+    """The GPU packages that the request names, apart from torch and its companions."""
+    asked = (*plan.request.packages, *plan.request.extension_packages) if plan.request else ()
+    names = {normalised(package_name(text)) for text in asked} - {"torchvision", "torchaudio"}
+    return [component for component in plan.components if component.name in names]
+
+
+def _component_label(component: PlanComponent) -> str:
+    name = f"{component.name} {component.version}" if component.version else component.name
+    return f"{name} (from source)" if component.kind == "source" else name
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def _pythons(plan: Plan) -> str:
+    """`3.14 (any of 3.10 to 3.15 would do)`."""
+    others = [python for python in plan.pythons if not python.endswith("t")]
+    if len(others) < 2:
+        return plan.python or "unknown"
+    minors = [int(python.partition(".")[2]) for python in others]
+    is_range = minors == list(range(minors[0], minors[-1] + 1))
+    return (
+        f"{plan.python} (any of {f'{others[0]} to {others[-1]}' if is_range else ', '.join(others)} would do)"
+    )
 
 
 def _drivers(gpu: GpuSupport) -> str:

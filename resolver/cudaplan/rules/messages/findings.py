@@ -5,12 +5,14 @@ from cudaplan.model import details
 from cudaplan.model.answer import Finding
 from cudaplan.model.issue import Issue
 from cudaplan.model.stack import Stack
-from cudaplan.rules.messages import building, code, compiling, host, packages
+from cudaplan.rules.messages import building, code, compiling, host, packages, ties
 from cudaplan.rules.messages.names import Words
 
 
 def to_finding(issue: Issue, stack: Stack, catalog: Catalog, gpus: tuple[str, ...] = ()) -> Finding:
     message, fix = words(issue, stack, catalog)
+    if issue.optional:
+        message, fix = f"{message} That part is optional: the rest runs without it.", None
     return Finding(
         code=issue.code,
         severity=issue.severity(stack.needs),
@@ -26,11 +28,13 @@ def to_finding(issue: Issue, stack: Stack, catalog: Catalog, gpus: tuple[str, ..
 def words(issue: Issue, stack: Stack, catalog: Catalog) -> Words:
     match issue.details:
         case details.AboutHost():
-            return host.words(issue, catalog)
+            return host.words(issue, stack, catalog)
         case details.AboutCode():
             return code.words(issue, stack, catalog)
         case details.AboutBuilding():
             return building.words(issue, stack, catalog)
         case details.AboutCompiling():
             return compiling.words(issue, stack, catalog)
-    return packages.words(issue)
+        case details.AboutTies():
+            return ties.words(issue)
+    return packages.words(issue, stack)

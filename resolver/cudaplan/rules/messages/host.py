@@ -3,11 +3,12 @@
 from cudaplan.catalog import Catalog
 from cudaplan.model import details
 from cudaplan.model.issue import Issue
+from cudaplan.model.stack import Stack
 from cudaplan.model.versions import Driver
-from cudaplan.rules.messages.names import Words, label
+from cudaplan.rules.messages.names import Words, label, named
 
 
-def words(issue: Issue, catalog: Catalog) -> Words:
+def words(issue: Issue, stack: Stack, catalog: Catalog) -> Words:
     known = catalog.architecture[issue.device] if issue.device else None
     gpu = f"{known.architecture} ({known.capability.sm})" if known else ""
     match issue.details:
@@ -26,6 +27,10 @@ def words(issue: Issue, catalog: Catalog) -> Words:
         case details.NoCommonDriver(old, last, new, first):
             bounds = f"{old.name} ends at R{last}, and {new.name} starts at R{first}"
             return f"No one driver drives both of its GPUs: {bounds}.", "Move one to another host."
+        case details.DriverBelowCuda(driver, cuda, floor) if issue.component:
+            name = named(issue.component, stack.components[issue.component].version)
+            message = f"{name} is built for CUDA {cuda.major}, which needs driver {floor} or newer; this is {driver}."
+            return message, _upgrade(floor)
         case details.DriverBelowCuda(driver, cuda, floor):
             return f"CUDA {cuda} needs driver {floor} or newer; this is {driver}.", _upgrade(floor)
         case details.DriverBelowDocumentedFloor(driver, cuda, floor):

@@ -1,5 +1,7 @@
 """What messages call things."""
 
+from packaging.version import Version
+
 from cudaplan.model.artifact import Artifact
 from cudaplan.model.details import FutureBuild
 
@@ -16,3 +18,7 @@ def label(binary: Artifact | FutureBuild) -> str:
         return f"{binary.name} {binary.full_version}" if binary.version else binary.name
     name = f"torch {binary.version}" if binary.version else "This torch"
     return f"{name} (CUDA {binary.cuda})" if binary.cuda else name
+
+
+def named(name: str, version: Version | None) -> str:
+    return f"{name} {version}" if version else name

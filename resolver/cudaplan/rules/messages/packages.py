@@ -2,15 +2,74 @@
 
 from cudaplan.model import details
 from cudaplan.model.issue import Issue
-from cudaplan.rules.messages.names import Words
+from cudaplan.model.stack import Stack
+from cudaplan.rules.binary import spell
+from cudaplan.rules.messages.names import Words, label, named
 
 _LOOSEN = "Loosen one of them."
+_NOT_JUDGED = {
+    "not catalogued": "it is not in the facts",
+    "conda": "it comes from conda, whose builds of it are not in the facts",
+    "older": "that release is older than the facts",
+    "address": "it comes from an address of its own",
+    "source only": "the installer takes that release's source",
+}
 
 
-def words(issue: Issue) -> Words:
+def words(issue: Issue, stack: Stack) -> Words:
+    component = stack.components.get(issue.component or "")
+    wanted_by = f", which {component.required_by} requires" if component and component.required_by else ""
     match issue.details:
+        case details.NotJudged(name, why):
+            return f"{name} was not judged: {_NOT_JUDGED[why]}.", None
+        case details.ReleaseNotKnown(name, allowed, newest):
+            message = f"The facts cover {name}'s final releases up to {newest}, and say nothing of {allowed}{wanted_by}."
+            return message, f"Measure it with `cudaplan harvest --package {name}`, and add that as site data."
+        case details.NoSuchRelease(name, allowed, nearest):
+            return (
+                f"PyPI has no {name}{allowed}{wanted_by}.",
+                f"The nearest are {' and '.join(map(str, nearest))}.",
+            )
+        case details.NoWheel(name, allowed, platform):
+            return (
+                f"No wheel of {name}{allowed} is known for {platform}{wanted_by}.",
+                "Use another release or platform.",
+            )
+        case details.NoSource(name, allowed, repository):
+            return (
+                f"PyPI has no source of {name}{allowed} that builds its GPU code.",
+                f"Name its tag in the repository, as `{name} @ {repository}@TAG`.",
+            )
+        case details.CodeNotMeasured(artifact, platform):
+            return (
+                f"The GPU code of {label(artifact)} for {platform} has not been measured.",
+                f"Measure it with `cudaplan harvest --package {artifact.name}`, or use its newest release.",
+            )
+        case details.ReleasedLater(artifact, as_of):
+            return (
+                f"{named(artifact.name, artifact.version)} is of {artifact.released}, after {as_of}.",
+                _LOOSEN,
+            )
+        case details.NoGpuExtra(artifact, extra):
+            return (
+                f"{label(artifact)} has no extra `{extra}`, so it would come without its GPU part.",
+                _LOOSEN,
+            )
+        case details.DocumentedLimit(name, version, problem, fix):
+            return f"{named(name, version)} {problem}", fix or None
+        case details.RecipeLimit(name, version, what, allowed, found):
+            return (
+                f"{named(name, version)} builds with {what} {allowed}, not {found}.",
+                f"Use such a {what}, or another release of {name}.",
+            )
+        case details.RecipeLacksTarget(name, version, nvcc, targets) if issue.device:
+            toolkit = f" with nvcc {nvcc}" if nvcc else ""
+            return (
+                f"{named(name, version)} builds no code for {issue.device.sm}{toolkit}, only {spell(targets)}.",
+                f"Use another release of {name}, or another CUDA.",
+            )
         case details.PythonNotBuilt(artifact, python):
-            built = ", ".join(map(str, artifact.pythons))
+            built = ", ".join(map(str, artifact.pythons)) or artifact.requires_python
             return (
                 f"{artifact.name} {artifact.full_version} is built for Python {built}, not {python}.",
                 _LOOSEN,
@@ -22,7 +81,7 @@ def words(issue: Issue) -> Words:
             return f"torch {torch.full_version} goes with {name} {versions}, not {allowed}.", _LOOSEN
         case details.GpuBelowFloor(name, floor) if issue.device:
             return (
-                f"{name} needs {floor.sm} or newer, not {issue.device.sm}.",
+                f"{named(name, stack.components[name].version)} needs {floor.sm} or newer, not {issue.device.sm}.",
                 f"Leave {name} out on this GPU.",
             )
         case details.KnownFault(_, problem, fix, ""):

@@ -1,0 +1,236 @@
+"""Choose a release of each GPU package, and of those that they require, to go with one build of torch."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import combinations
+from typing import Any, NamedTuple
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+from resolvelib import AbstractProvider, BaseReporter, ResolutionError, Resolver
+
+from cudaplan.catalog import Catalog
+from cudaplan.model.artifact import Artifact
+from cudaplan.model.issue import Issue
+from cudaplan.model.stack import Component, Stack
+from cudaplan.model.versions import matches, without_local
+from cudaplan.resolution.pythons import fitting_pythons
+from cudaplan.resolution.releases import Option, dependencies, options
+from cudaplan.rules import judge_package
+from cudaplan.rules.components import pair_issues
+from cudaplan.rules.ties import torch_range
+
+_MOST_ROUNDS = 2000
+_SHUT_OUT = 10**6
+# The one identifier that every chosen release requires, through which each pair of them is judged.
+_ENVIRONMENT = Component("")
+
+
+class Selection(NamedTuple):
+    chosen: tuple[tuple[str, Component], ...]
+    """Under the name that each was asked for, the named packages first."""
+    ranks: tuple[int, ...]
+    """Of the named packages, in the order named. Lower is better."""
+
+
+class _Beside(NamedTuple):
+    component: Component
+
+
+class Selector:
+    """For one host and one list of packages. `host` holds the packages that are not catalogued."""
+
+    def __init__(self, host: Stack, wanted: Sequence[Component], oldest: bool, catalog: Catalog) -> None:
+        self.host, self.wanted, self.oldest, self.catalog = host, wanted, oldest, catalog
+        # Cached for each selector, so that the caches go when it does.
+        self.options = lru_cache(maxsize=None)(self._options)
+        self.dependencies = lru_cache(maxsize=None)(lambda one: dependencies(one, host, catalog))
+        self.trouble = lru_cache(maxsize=None)(self._trouble)
+        self.select = lru_cache(maxsize=None)(self._select)
+        self._admitted = lru_cache(maxsize=None)(self._admitted_by)
+
+    def _options(self, wanted: Component) -> list[Option]:
+        return options(wanted, self.host, self.oldest and not wanted.required_by, self.catalog)
+
+    def _trouble(self, component: Component, above: tuple[str, ...] = ()) -> int:
+        """On this host, whatever the torch: 0 where it and its dependencies work, 1 where unknown, else 2."""
+        worst = _gravity(judge_package(component, self.host, self.catalog))
+        for needed in self.dependencies(component) if worst < 2 else ():
+            others = (option.component for option in self.options(needed))
+            if needed.name not in above and all(
+                self.trouble(one, (*above, component.name)) for one in others
+            ):
+                return 2
+        return worst
+
+    def best_ranks(self, torch: Version | None) -> tuple[int, ...] | None:
+        """No selection for this release of torch is better. None where there can be none."""
+        ranks = []
+        for place in range(len(self.wanted)):
+            viable = (
+                option.rank for option in self.admitting(place, torch) if not self.trouble(option.component)
+            )
+            if (rank := next(viable, None)) is None:
+                return None
+            ranks.append(rank)
+        return tuple(ranks)
+
+    def distance(self, torch: Version) -> tuple[int, ...]:
+        """Orders torch's releases where none works: by the packages that they shut out, then by the others' ranks."""
+        ranks = []
+        for place, wanted in enumerate(self.wanted):
+            listed = self.options(wanted)
+            least = min(self.trouble(option.component) for option in listed)
+            tied = (
+                option.rank
+                for option in self.admitting(place, torch)
+                if self.trouble(option.component) == least
+            )
+            ranks.append(next(tied, _SHUT_OUT))
+        return ranks.count(_SHUT_OUT), *ranks
+
+    def admitting(self, place: int, torch: Version | None) -> Iterator[Option]:
+        """The options of a named package whose own ties allow this release of torch."""
+        return (option for option, releases in self._admitted(place) if not torch or torch in releases)
+
+    def _admitted_by(self, place: int) -> list[tuple[Option, frozenset[Version]]]:
+        return [
+            (option, _releases_within(torch_range(option.component, self.host), self.catalog))
+            for option in self.options(self.wanted[place])
+        ]
+
+    def _with(self, torch: Artifact | None) -> Stack:
+        return self.host.adding(Component.of(torch)) if torch else self.host
+
+    def _select(self, torch: Artifact | None) -> Selection | None:
+        if self.best_ranks(torch.version if torch else None) is None:
+            return None
+        resolver: Resolver[Any, Component, str] = Resolver(_Provider(self, self._with(torch)), BaseReporter())
+        try:
+            solved = resolver.resolve(self.wanted, max_rounds=_MOST_ROUNDS).mapping
+        except ResolutionError:
+            return None
+        return self._selection({name: one for name, one in solved.items() if name})
+
+    def nearest(self, torch: Artifact | None) -> Selection:
+        """Where no selection works: for each package in turn, the release with the least against it."""
+        stack, chosen = self._with(torch), dict[str, Component]()
+        waiting = list(self.wanted)
+        for place, wanted in enumerate(waiting):
+            if wanted.name in chosen:
+                continue
+            listed = self.options(wanted)
+            least = min(self.trouble(option.component) for option in listed)
+            tied = (
+                self.admitting(place, torch.version if torch else None)
+                if place < len(self.wanted)
+                else listed
+            )
+            few = [option.component for option in tied if self.trouble(option.component) == least]
+            few = few or [
+                next(option.component for option in listed if self.trouble(option.component) == least)
+            ]
+            working = (
+                one for one in few if not least and not _gravity(judge_package(one, stack, self.catalog))
+            )
+            chosen[wanted.name] = next(working, few[0])
+            stack = stack.adding(chosen[wanted.name])
+            waiting += self.dependencies(chosen[wanted.name])
+        return self._selection(chosen)
+
+    def _selection(self, chosen: Mapping[str, Component]) -> Selection:
+        named = [wanted.name for wanted in self.wanted]
+        ranks = (
+            next(
+                option.rank
+                for option in self.options(wanted)
+                if option.component.version == chosen[wanted.name].version
+                and bool(option.component.recipe) == bool(chosen[wanted.name].recipe)
+            )
+            for wanted in self.wanted
+        )
+        order = (*named, *sorted(chosen.keys() - set(named)))
+        return Selection(tuple((name, chosen[name]) for name in order), tuple(ranks))
+
+
+class _Provider(AbstractProvider[Component | _Beside, Component, str]):
+    def __init__(self, selector: Selector, stack: Stack) -> None:
+        self.selector, self.stack, self.catalog = selector, stack, selector.catalog
+        self.places = {wanted.name: place for place, wanted in enumerate(selector.wanted)}
+        self.works = lru_cache(maxsize=None)(self._works)
+        self.agree = lru_cache(maxsize=None)(self._agree)
+
+    def identify(self, requirement_or_candidate: Component | _Beside) -> str:
+        return "" if isinstance(requirement_or_candidate, _Beside) else requirement_or_candidate.name
+
+    def get_preference(self, identifier: str, *more: Any, **others: Any) -> tuple[int, str]:
+        return self.places.get(identifier, len(self.places)), identifier
+
+    def find_matches(
+        self,
+        identifier: str,
+        requirements: Mapping[str, Iterator[Any]],
+        incompatibilities: Mapping[str, Iterator[Component]],
+    ) -> list[Component] | Callable[[], Iterator[Component]]:
+        asked, refused = list(requirements[identifier]), set(incompatibilities[identifier])
+        if not identifier:
+            return [_ENVIRONMENT] if self._fit_together([one.component for one in asked]) else []
+        wanted = Stack().adding(*asked).components[identifier]
+        listed = self.selector.options(wanted)
+        if cuda := self.stack.cuda:
+            # Among the variants of one release, the one for torch's CUDA needs no second runtime.
+            listed = sorted(listed, key=lambda option: (option.rank, not _is_for(option.component, cuda)))
+        if identifier in self.places:
+            suited = {
+                option.component.version
+                for option in self.selector.admitting(self.places[identifier], self.stack.torch)
+            }
+            listed = [option for option in listed if option.component.version in suited]
+        return lambda: (one for one, _ in listed if one not in refused and self.works(one))
+
+    def is_satisfied_by(self, requirement: Component | _Beside, candidate: Component) -> bool:
+        if isinstance(requirement, _Beside):
+            return True
+        fits = not candidate.artifact or matches(requirement.allowed, candidate.artifact.wheel_version)
+        return (
+            fits
+            and set(requirement.extras) <= set(candidate.extras)
+            and (requirement.optional or not candidate.optional)
+        )
+
+    def get_dependencies(self, candidate: Component) -> list[Component | _Beside]:
+        return [*self.selector.dependencies(candidate), _Beside(candidate)] if candidate.name else []
+
+    def _works(self, component: Component) -> bool:
+        return not self.selector.trouble(component) and not _gravity(
+            judge_package(component, self.stack, self.catalog)
+        )
+
+    def _fit_together(self, components: list[Component]) -> bool:
+        if not all(self.agree(*pair) for pair in combinations(components, 2)):
+            return False
+        is_settled = self.stack.python or (self.stack.uses_torch and not self.stack.torch_build.pythons)
+        return bool(
+            is_settled
+            or fitting_pythons([*self.stack.components.values(), *components], self.stack, self.catalog)
+        )
+
+    def _agree(self, first: Component, second: Component) -> bool:
+        if first.name == second.name:
+            return first.version == second.version
+        return not _gravity(pair_issues(first, second, self.stack, self.catalog))
+
+
+def _gravity(issues: Iterable[Issue]) -> int:
+    outcomes = {issue.outcome for issue in issues if "eager" in issue.affects}
+    return 2 if "no" in outcomes else int("unknown" in outcomes)
+
+
+def _is_for(component: Component, cuda: Version) -> bool:
+    own = component.artifact.cuda if component.artifact else None
+    return not own or own.major == cuda.major
+
+
+@lru_cache(maxsize=1024)
+def _releases_within(allowed: SpecifierSet, catalog: Catalog) -> frozenset[Version]:
+    return frozenset(without_local(allowed).filter(catalog.releases, prereleases=True))

@@ -1,0 +1,93 @@
+"""What the facts know of a release. What they do not know never counts as working."""
+
+from collections.abc import Iterator
+
+from cudaplan.catalog import Catalog
+from cudaplan.catalog.packages import is_catalogued, is_source_only, known_versions, releases
+from cudaplan.model import details
+from cudaplan.model.artifact import Dependency
+from cudaplan.model.issue import Issue
+from cudaplan.model.stack import Component, Stack
+from cudaplan.model.versions import matches, version_of
+
+
+def release_is_known(component: Component, stack: Stack, catalog: Catalog) -> Iterator[Issue]:
+    """For a component of a plan."""
+    name, artifact, recipe = component.name, component.artifact, component.recipe
+    if not component.planned or (name in catalog.companion_packages and not component.address and not recipe):
+        return
+    if artifact:
+        yield from _measured(component, stack, catalog)
+    elif recipe and not (recipe.package or recipe.repository):
+        yield _not_judged(details.NotJudged(name, "not catalogued"))
+    elif component.address:
+        yield from () if recipe else [_not_judged(details.NotJudged(name, "address"))]
+    elif recipe and not recipe.package:
+        missing = details.NoSource(name, component.allowed, recipe.repository)
+        yield Issue("not_known", "unknown", ("eager",), missing, name)
+    elif not recipe or is_source_only(name, catalog):
+        yield from _no_release(component, stack, catalog)
+
+
+def _measured(component: Component, stack: Stack, catalog: Catalog) -> Iterator[Issue]:
+    artifact, known = component.artifact, catalog.package.get(component.name)
+    assert artifact
+    if artifact.unmeasured and not component.optional and not artifact.optional_code:
+        found = details.CodeNotMeasured(artifact, _platform(stack))
+        yield Issue("not_known", "unknown", ("eager",), found, artifact.name)
+    # Installers pass over an extra that a release lacks, and so would install it without its GPU part.
+    for extra in component.extras if known and not artifact.targets else ():
+        is_missing = not any(one.for_extra == extra for one in artifact.requires)
+        if (
+            known
+            and is_missing
+            and any(extra in Dependency.parse(variant).extras for variant in known.variants)
+        ):
+            yield Issue(
+                "cpu_only_build", "no", ("eager",), details.NoGpuExtra(artifact, extra), artifact.name
+            )
+
+
+def _no_release(component: Component, stack: Stack, catalog: Catalog) -> Iterator[Issue]:
+    name, allowed = component.name, component.allowed
+    versions = known_versions(name, catalog)
+    bounds = [version_of(bound) for bound in allowed if bound.operator != "!="]
+    if not is_catalogued(name, catalog) or not (versions or component.recipe):
+        yield _not_judged(details.NotJudged(name, "not catalogued"))
+    elif not versions:
+        return
+    elif any(matches(allowed, version) for version in versions):
+        main = catalog.main_library(name)
+        if is_source_only(name, catalog) or (
+            main and main.gpu_code == "none" and _has_source(component, stack, catalog)
+        ):
+            yield _not_judged(details.NotJudged(name, "source only"))
+        else:
+            yield Issue(
+                "no_such_build", "no", ("eager",), details.NoWheel(name, allowed, _platform(stack)), name
+            )
+    elif (
+        any(bound.is_prerelease or bound.local for bound in bounds)
+        or min(bounds, default=versions[-1]) >= versions[-1]
+    ):
+        unknown = details.ReleaseNotKnown(name, allowed, versions[-1])
+        yield Issue("not_known", "unknown", ("eager",), unknown, name)
+    elif min(bounds, default=versions[-1]) <= versions[0]:
+        yield _not_judged(details.NotJudged(name, "older"))
+    else:
+        below = [version for version in versions if version <= min(bounds)]
+        nearest = tuple(versions[len(below) - 1 : len(below) + 1])
+        yield Issue("no_such_build", "no", ("eager",), details.NoSuchRelease(name, allowed, nearest), name)
+
+
+def _has_source(component: Component, stack: Stack, catalog: Catalog) -> bool:
+    files = releases(component.name, stack.os, stack.machine, catalog)
+    return any(one.kind == "source" and matches(component.allowed, one.wheel_version) for one in files)
+
+
+def _not_judged(found: details.NotJudged) -> Issue:
+    return Issue("not_judged", "yes", (), found, found.name)
+
+
+def _platform(stack: Stack) -> str:
+    return f"{stack.os or 'linux'} {stack.machine or 'x86_64'}"
