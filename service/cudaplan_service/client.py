@@ -22,6 +22,7 @@ from urllib3.util import Retry
 import cudaplan
 from cudaplan.credentials import without_credentials
 from cudaplan.errors import CudaplanError, FileRefusedError, InputError, OutsideError, shown
+from cudaplan.fleet.inventory import is_workbook
 from cudaplan.fleet.result import Fleet
 from cudaplan.lookup import BuildList, GpuFacts, GpuList
 from cudaplan.model.answer import Answer, Request
@@ -86,8 +87,7 @@ class Client:
         self, inventory: str | bytes, query: str | None = None, *, files: bool = False, **fields: Any
     ) -> Fleet:
         """The fewest environments for the nodes in an inventory's content; with `files`, each group's files too."""
-        text = decode(inventory) if isinstance(inventory, bytes) else inventory
-        return self._read(Fleet, self._fleet(text, _request(query, fields), files))
+        return self._read(Fleet, self._fleet(inventory, _request(query, fields), files))
 
     def diagnose(self, text: str | bytes, **fields: Any) -> "Diagnosis":
         """Explain an error, a log or an environment file. `fields` add to the text, and win over it."""
@@ -120,8 +120,16 @@ class Client:
     def _port(self, request: Request) -> requests.Response:
         return self._call("POST", "/v1/port", json=_given(request), repeatable=True)
 
-    def _fleet(self, inventory: str, request: Request, files: bool) -> requests.Response:
-        body = {**_given(request), "inventory": inventory, "files": files}
+    def _fleet(self, inventory: str | bytes, request: Request, files: bool) -> requests.Response:
+        if isinstance(inventory, bytes) and is_workbook(inventory):
+            if request.project:
+                raise InputError(
+                    "A server takes no `project` beside a workbook: save it as CSV.", field="project"
+                )
+            params = {PARAMETERS[name]: value for name, value in _given(request).items()} | {"files": files}
+            return self._call("POST", "/v1/fleet", data=inventory, params=params, repeatable=True)
+        text = decode(inventory) if isinstance(inventory, bytes) else inventory
+        body = {**_given(request), "inventory": text, "files": files}
         return self._call("POST", "/v1/fleet", json=body, repeatable=True)
 
     def _gpus(self, name: str | None) -> requests.Response:
@@ -140,6 +148,7 @@ class Client:
         path: str,
         *,
         json: Any = None,
+        data: bytes | None = None,
         params: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
         timeout: float | None = None,
@@ -157,6 +166,7 @@ class Client:
                 method,
                 self._address + path,
                 json=json,
+                data=data,
                 params=params,
                 headers=headers,
                 timeout=timeout or self._timeout,

@@ -4,7 +4,6 @@ from cudaplan.catalog import shipped
 from cudaplan.fleet import plan_fleet
 from cudaplan.request.question import make_request
 from cudaplan.resolution import Resolver
-from cudaplan.text import decode
 
 
 @pytest.fixture(scope="session")
@@ -12,7 +11,6 @@ def plan():
     resolver = Resolver(shipped())
 
     def planned(inventory, files=False, **fields):
-        text = decode(inventory) if isinstance(inventory, bytes) else inventory
-        return plan_fleet(text, make_request(fields), resolver, files)
+        return plan_fleet(inventory, make_request(fields), resolver, files)
 
     return planned

@@ -15,7 +15,6 @@ from cudaplan.fleet.hostlist import compress, expand
 from cudaplan.fleet.inventory import read_inventory
 from cudaplan.fleet.nodes import nodes_of
 from cudaplan.model.stack import Stack
-from cudaplan.text import decode
 
 CAPTURED = Path(__file__).parent / "inventories"
 CLEAN = "host,gpu,driver\nn1,Tesla K80,470.82\nn2,Tesla T4,550.90\nn2,NVIDIA A100-SXM4-80GB,550.90\n"
@@ -25,8 +24,7 @@ PLACEHOLDERS = {"NVIDIA Graphics Device", "NVIDIA DGX Display"}
 
 
 def read(content):
-    text = decode(content) if isinstance(content, bytes) else content
-    return nodes_of(read_inventory(text, shipped()), Stack(), shipped())
+    return nodes_of(read_inventory(content, shipped()), Stack(), shipped())
 
 
 def seen(content):

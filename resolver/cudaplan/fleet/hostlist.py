@@ -10,11 +10,31 @@ from cudaplan.errors import shown
 
 MAX_NODES = 200_000
 _RANGES = r"[0-9]{1,9}(?:-[0-9]{1,9})?(?:,[0-9]{1,9}(?:-[0-9]{1,9})?)*"
+_WRITTEN_RANGE = re.compile(
+    r"(?<![\w.-])([a-zA-Z](?:[\w.-]{0,60}?[a-zA-Z_.-])??)([0-9]{1,9})(\.[a-zA-Z][\w.]{0,100}\w)?"
+    r" ?(?:[-–—~]|\.\.\.?| to ) ?\1([0-9]{1,9})(?(3)\3)(?![\w.-])"
+)
 
 
 def split_outside_brackets(text: str) -> list[str]:
     """Split at the commas that are in neither `[…]` nor `(…)`."""
     return re.findall(r"(?:\[[^\[\]]*\]|\([^()]*\)|[^,])+", text)
+
+
+def as_host_list(text: str) -> str:
+    """Slurm's form of what people write: `gpu05-gpu08`, `gpu{05..08}`, `gpu[05:08]`, `gpu09 gpu10`."""
+    if text.isalnum() or len(text) > 5000:
+        return text
+    text = re.sub(r"[\[{]([0-9]+)(?::|\.\.)([0-9]+)[\]}]", r"[\1-\2]", text)
+    text = _WRITTEN_RANGE.sub(
+        lambda m: f"{m[1]}[{m[2]}-{m[4]}]{m[3] or ''}" if int(m[2]) < int(m[4]) else m[0], text
+    )
+    parts = re.split(r"(?:[\s;/+&]|\band\b)+", text)
+    # `Lab PC 3` is one name.
+    several = len(parts) > 1 and all(
+        re.fullmatch(r"(?=.*[0-9])(?=.*[a-zA-Z.])[\w.,\[\]-]+", part) for part in parts
+    )
+    return ",".join(part.strip(",") for part in parts) if several else text
 
 
 def expand(text: str) -> list[str]:

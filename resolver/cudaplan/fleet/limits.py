@@ -18,6 +18,8 @@ class Limits(NamedTuple):
     rows: int = sys.maxsize
     cells: int = sys.maxsize
     json_values: int = sys.maxsize
+    workbook_bytes: int = 64 * 2**20
+    """Unpacked."""
     hint: str = ""
 
     def check(self, count: int, most: int, what: str) -> None:

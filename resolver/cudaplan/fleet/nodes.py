@@ -162,6 +162,10 @@ class _Reader:
             gpus.update(found)
         if not gpus:
             return Equipment(frozenset(), None, None, None)
+        if re.fullmatch(r"[0-9. ]+", hardware.os):
+            return _Fault(
+                f"{shown(hardware.os)} names no system.", "Write it as `Ubuntu 22.04` or `Windows 11`."
+            )
         machine, system = _MACHINES.get(hardware.machine.lower()), _system(hardware.os)
         if (hardware.machine and not machine) or (hardware.os and not system):
             return _Fault(

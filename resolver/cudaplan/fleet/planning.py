@@ -11,7 +11,7 @@ from cudaplan.fleet.inventory import read_inventory
 from cudaplan.fleet.limits import DEFAULT_LIMITS, Limits
 from cudaplan.fleet.nodes import Equipment, Node, nodes_of
 from cudaplan.fleet.result import Fleet, Gain, Group, LeftOut
-from cudaplan.fleet.selectors import selector
+from cudaplan.fleet.selectors import host_notes, selector
 from cudaplan.model.answer import Request
 from cudaplan.model.hardware import Machine, Os
 from cudaplan.request.question import FIELDS, Question
@@ -35,7 +35,7 @@ class _Platform(NamedTuple):
 
 
 def plan_fleet(
-    text: str,
+    content: str | bytes,
     request: Request,
     resolver: Resolver,
     with_files: bool = False,
@@ -45,7 +45,7 @@ def plan_fleet(
     catalog, question = resolver.catalog, resolver.understand(request)
     if question.stack.gpus:
         raise InputError("A fleet's GPUs come from its inventory, not from the query.", field="query")
-    inventory = read_inventory(text, catalog, limits)
+    inventory = read_inventory(content, catalog, limits)
     nodes = nodes_of(inventory, question.stack, catalog, limits)
     unserved = list(nodes.unreadable)
     platforms = [
@@ -83,7 +83,7 @@ def plan_fleet(
         unserved=tuple(sorted(unserved, key=lambda row: row.line)),
         without_gpu=tuple(nodes.without_gpu),
         gains=tuple(gains),
-        notes=tuple(dict.fromkeys(nodes.notes)),
+        notes=tuple(dict.fromkeys([*nodes.notes, *host_notes(all_hosts, inventory.format)])),
         rules=catalog.version,
     )
 

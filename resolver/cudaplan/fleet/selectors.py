@@ -1,9 +1,9 @@
 """How a job asks Slurm or Kubernetes for a group's nodes."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from cudaplan.fleet.hostlist import compress
+from cudaplan.fleet.hostlist import compress, summary
 from cudaplan.fleet.inventory.kubernetes import (
     DRIVER_LABELS,
     HOST_LABEL,
@@ -29,6 +29,23 @@ def selector(nodes: Sequence[Node], all_hosts: Mapping[str, Labels], format: For
         slurm=_slurm(own, list(others)) if format != "kubernetes" else None,
         kubernetes=_kubernetes(nodes, list(others.values())) if format != "slurm" else None,
     )
+
+
+def host_notes(hosts: Iterable[str], format: Format) -> Iterator[str]:
+    """What the selectors cannot do with these names, and which names might have been meant as several."""
+    names = [name for name in hosts if not re.search(r"(^| )line [0-9]+$", name)]
+    if odd := [name for name in names if not _PLAIN.fullmatch(name)]:
+        yield (
+            f"No scheduler has a host named {summary(odd)}. Each such name was read as one node: its group has no "
+            "selector by name, and no --exclude lists it."
+        )
+    spans = (
+        re.fullmatch(r"[A-Za-z][A-Za-z_-]*([0-9]{1,9})-([0-9]{1,9})", name) for name in names if "-" in name
+    )
+    ranges = [span[0] for span in spans if span and int(span[1]) < int(span[2])]
+    # Where many names have this form, the numbers are a rack and a slot.
+    if format in ("table", "json") and 0 < len(ranges) <= 10:
+        yield f"Each of {', '.join(ranges)} was read as one host. Write a range of hosts as gpu[05-08]."
 
 
 def _slurm(own: set[str], others: list[str]) -> str | None:

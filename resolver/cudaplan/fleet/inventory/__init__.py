@@ -1,5 +1,5 @@
-"""Readers of inventories: tables, JSON, Slurm's and Kubernetes' output."""
+"""Readers of inventories: tables, workbooks, JSON, YAML, Slurm's and Kubernetes' output."""
 
-from cudaplan.fleet.inventory.formats import read_inventory
+from cudaplan.fleet.inventory.formats import is_workbook, read_inventory
 
-__all__ = ["read_inventory"]
+__all__ = ["is_workbook", "read_inventory"]

@@ -13,15 +13,15 @@ NAMES_A_GPU = frozenset(("gpu", "model", "name", "gres", "capability", "pci_id")
 _ROLES = {
     "host": r"(host|node|server|computer|worker)(s|names?|list|id)?|fqdn|nodehostname",
     "address": r"ip(address|addr)?",
-    "gpu": r"(primary|secondary|first|second|third|other|extra|installed|nvidia)?"
-    r"(gpus?|cards?|accelerators?|(graphics|video)cards?)(name|model|type|product|productname)?s?[0-9]{0,2}",
+    "gpu": r"(primary|secondary|first|second|third|fourth|[1-9](st|nd|rd|th)|other|extra|additional|display|installed|nvidia)?"
+    r"(gpus?|cards?|accelerators?|(graphics|video)cards?)[0-9]{0,2}(name|model|type|product|productname)?s?[0-9]{0,2}",
     "model": r"model|product(name)?|device(name)?|instance(type)?",
     "name": r"name",
     "driver": r"(installed|current)?(nvidia|nv|gpu|cuda|graphics)?(drivers?|drv)(ver|version|branch)?",
     "capability": r"(gpu|cuda)?(computecap|(compute)?capability)|cc|sm",
     "pci_id": r"pci(device)?id",
     "machine": r"machine(name)?|(cpu)?arch(itecture)?",
-    "os": r"(os|operatingsystem|distro|distribution)(name|image)?",
+    "os": r"(host|node|linux)?(os|operatingsystem|distro|distribution)(name|image|type|family|ver|version|release)?",
     "gres": r"gres",
     "features": r"(avail|available)?features",
 }
@@ -38,7 +38,7 @@ _PROCESSOR = re.compile(r"x86.*|x64|amd64|i[3-6]86|arm.*|aarch64|ppc.*|s390x|ris
 def clean_cell(cell: str) -> str:
     """Without the odd spaces, invisible marks and text guards (`'…`, `="…"`) that spreadsheets leave."""
     if not (cell.isascii() and cell.isprintable()):
-        cell = " ".join(unicodedata.normalize("NFKC", cell).split())
+        cell = " ".join(unicodedata.normalize("NFKC", re.sub("[®™]", " ", cell)).split())
         cell = "".join(filter(str.isprintable, cell))
     return cell.strip().removeprefix("=").strip("'\" ")
 
@@ -91,7 +91,8 @@ def hardware_of(roles: tuple[str, ...], cells: tuple[str, ...]) -> Hardware:
         # A spreadsheet in a European locale writes 470.82 as 470,82.
         driver=_AROUND_DRIVER.sub("", first.get("driver", "").replace(",", ".")),
         machine=next(filter(_PROCESSOR.fullmatch, values.get("machine", ())), ""),
-        os=first.get("os", ""),
+        # The name and the version may have a column each.
+        os=" ".join(sorted(values.get("os", ()), key=lambda cell: cell[0].isdigit())),
     )
     if len(set(values.get("driver", ()))) > 1:
         return hardware._replace(problem="It has two driver columns, which disagree.")

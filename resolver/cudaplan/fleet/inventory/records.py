@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from cudaplan.errors import InputError
+from cudaplan.fleet.hostlist import as_host_list
 from cudaplan.fleet.inventory.columns import NAMES_A_GPU, clean_cell, disambiguate, hardware_of, role_of
 from cudaplan.fleet.inventory.kubernetes import is_node, read_node
 from cudaplan.fleet.inventory.rows import Hardware, Inventory, Row
 
-_LISTS = ("items", "nodes", "hosts", "servers", "machines", "inventory", "fleet", "data")
+NODE_LISTS = ("items", "nodes", "hosts", "servers", "machines", "inventory", "fleet", "data")
 # Numbers stay as written: as a float, driver 550.90 would be 550.9.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 _SPACE, _COMMA = re.compile(r"\s*"), re.compile(r"\s*,\s*")
@@ -28,13 +29,27 @@ def read_json(text: str) -> Inventory:
         ) from None
     except RecursionError:
         raise InputError("The inventory's JSON is nested too deeply.", field="inventory") from None
-    rows, line, counted = [], 1, 0
+    lines, line, counted = [], 1, 0
     for start, key, value in entries:
         line, counted = line + text.count("\n", counted, start), start
+        lines.append((line, key, value))
+    return inventory_of(lines)
+
+
+def inventory_of(entries: list[Entry]) -> Inventory:
+    """Each entry starts with its line here."""
+    rows = []
+    for line, key, value in entries:
         rows += [read_node(line, value)] if is_node(value) else _rows(line, key, value)
     if any(is_node(value) for _, _, value in entries):
         return Inventory("kubernetes", rows)
     return Inventory("slurm" if entries and all(map(_has_gres, entries)) else "json", rows)
+
+
+def is_one_node(record: dict[str, Any]) -> bool:
+    """As opposed to an object that is keyed by host."""
+    roles = {role_of(key) for key, value in record.items() if not isinstance(value, dict)}
+    return is_node(record) or bool(roles & {"host", "name"} and roles & NAMES_A_GPU) or "driver" in roles
 
 
 def _has_gres(entry: Entry) -> bool:
@@ -62,11 +77,7 @@ class _Scanner:
         if lists := [value for _, _, value in members if isinstance(value, _Nodes)]:
             return [entry for nodes in lists for entry in nodes]
         record = {key or "": value for _, key, value in members}
-        roles = {role_of(key) for key, value in record.items() if not isinstance(value, dict)}
-        is_one_node = (
-            is_node(record) or (roles & {"host", "name"} and roles & NAMES_A_GPU) or "driver" in roles
-        )
-        return [(start, None, record)] if is_one_node else members
+        return [(start, None, record)] if is_one_node(record) else members
 
     def _members(self, descend: bool = False) -> Iterator[Entry]:
         closing = "]" if self._take("[{") == "[" else "}"
@@ -81,7 +92,7 @@ class _Scanner:
                 key = self._value()
                 self._take(":")
                 self._next()
-            if descend and key and key.casefold() in _LISTS and self._next() in ("[", "{"):
+            if descend and key and key.casefold() in NODE_LISTS and self._next() in ("[", "{"):
                 yield start, key, _Nodes(self._members())
             else:
                 yield start, key, self._value()
@@ -135,8 +146,9 @@ def _row(line: int, host: str | None, fields: dict[str, Any]) -> Row:
     roles = disambiguate([role for role, _ in pairs], [cells], has_host=host is not None)
     if host is None:
         host = cells[roles.index("host")] if "host" in roles else ""
+    hosts = clean_cell(host) if "gres" in roles else as_host_list(clean_cell(host))
     used = [(role, cell) for role, cell in zip(roles, cells, strict=True) if role and role != "host"]
-    return Row(line, clean_cell(host), hardware_of(tuple(r for r, _ in used), tuple(c for _, c in used)))
+    return Row(line, hosts, hardware_of(tuple(r for r, _ in used), tuple(c for _, c in used)))
 
 
 def _items(role: str | None, value: Any) -> list[Any]:

@@ -2,17 +2,19 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 from cudaplan.catalog import Catalog
 from cudaplan.errors import InputError, shown
+from cudaplan.fleet.hostlist import as_host_list
 from cudaplan.fleet.inventory.columns import NAMES_A_GPU, clean_cell, disambiguate, hardware_of, role_of
+from cudaplan.fleet.inventory.other_columns import is_gpu, read_other_columns
 from cudaplan.fleet.inventory.rows import Hardware, Inventory, Row
-from cudaplan.request.names import match_gpu
 
+NO_HOST_COLUMN = "The inventory has no host column, so nodes are named after their lines."
 _WIDE_GAP, _ANY_GAP = "  ", " "
 _SEPARATORS = (",", "\t", ";", "|", _WIDE_GAP, _ANY_GAP)
 _SAMPLE = 60
@@ -39,7 +41,7 @@ class _Record(NamedTuple):
     cells: list[str]
 
 
-def read_table(text: str, catalog: Catalog) -> Inventory:
+def read_table(text: str, catalog: Catalog, needs_header: bool = False) -> Inventory:
     lines, prefixes = _without_prefixes(text.split("\n"))
     if "Permanently added" in text:
         # ssh says this at its first call to a host, and `2>&1` puts it among the answers.
@@ -47,11 +49,16 @@ def read_table(text: str, catalog: Catalog) -> Inventory:
     filled = list(
         islice(((n, line) for n, line in enumerate(lines, 1) if not _RULE.fullmatch(line)), _SAMPLE)
     )
-    layout = _by_header(filled) or _by_content(filled, bool(prefixes), catalog)
+    layout = _by_header(filled)
+    if needs_header and not layout:
+        raise InputError("It has no header such as `host,gpu,driver`.", field="inventory")
+    layout = layout or _by_content(filled, bool(prefixes), catalog)
     # With prefixes, hosts answer in any order, so an error may come before the first header.
     first = 1 if prefixes else layout.header + 1
     titles = [number for number, _ in filled if number < first - 1]
-    records = list(_records(lines, first, layout.separator, one_line_each=bool(prefixes)))
+    notes = [f"Line {number} is above the header, and was taken for a title." for number in titles]
+    is_row = None if prefixes else partial(_is_row, layout=layout, catalog=catalog)
+    records = list(_records(lines, first, layout.separator, is_row, notes))
     header = _split(lines[layout.header - 1], layout.separator) if layout.header else None
     if header and records and not layout.roles[0] and header[0].strip() and header[0] == records[0].cells[0]:
         # A loop that puts the host in front of each line of nvidia-smi puts it in front of the header too.
@@ -59,12 +66,13 @@ def read_table(text: str, catalog: Catalog) -> Inventory:
     repeats = {record.line for record in records if header and _is_header(record.cells, header)}
     records = [record for record in records if record.line not in repeats]
     roles = disambiguate(layout.roles, [record.cells for record in records[:_SAMPLE]], bool(prefixes))
+    if header and "gres" not in roles:
+        notes += read_other_columns(roles, header, [record.cells for record in records], catalog)
     rows = list(_rows(records, roles, layout, prefixes))
-    notes = [f"Line {number} is above the header, and was taken for a title." for number in titles]
     if not prefixes and "host" not in roles:
         from_nvidia_smi = not header or "driver_version" in map(clean_cell, header)
         rows = _name_hosts(rows, repeats, from_nvidia_smi)
-        notes.append("The inventory has no host column, so nodes are named after their lines.")
+        notes.append(NO_HOST_COLUMN)
     return Inventory("slurm" if "gres" in roles else "table", rows, tuple(notes))
 
 
@@ -175,7 +183,7 @@ def _by_content(filled: Sequence[tuple[int, str]], has_host: bool, catalog: Cata
     free = [n for n, role in enumerate(roles) if not role and not _mostly(r"[0-9]{1,2}|", columns[n])]
     if "gres" in roles:
         free = free[:1]
-    elif named := {n: count for n in free if (count := sum(_is_gpu(c, catalog) for c in columns[n]))}:
+    elif named := {n: count for n in free if (count := sum(is_gpu(c, catalog) for c in columns[n]))}:
         # Hosts are often named after their GPU, and then come first.
         place = max(named, key=lambda n: (named[n], n))
         roles[place] = "gpu"
@@ -198,28 +206,34 @@ def _mostly(pattern: str, cells: Sequence[str]) -> bool:
     return 2 * sum(bool(re.fullmatch(pattern, cell[:300], re.IGNORECASE)) for cell in cells) > len(cells)
 
 
-def _is_gpu(cell: str, catalog: Catalog) -> bool:
-    with suppress(InputError):
-        return match_gpu(cell, catalog) is not None
-    return True
-
-
-def _records(lines: list[str], first: int, separator: str, one_line_each: bool) -> Iterator[_Record]:
-    numbered = iter(enumerate(lines[first - 1 :], first))
-    for number, line in numbered:
-        if not line or _RULE.fullmatch(line) or line.lstrip().startswith("#"):
+def _records(
+    lines: list[str], first: int, separator: str, is_row: Callable[[str], bool] | None, notes: list[str]
+) -> Iterator[_Record]:
+    """`is_row` tells a row from the rest of a quoted cell. With none, no cell runs over lines."""
+    resume = first
+    for number, line in enumerate(islice(lines, first - 1, None), first):
+        if number < resume or not line or _RULE.fullmatch(line) or line.lstrip().startswith("#"):
             continue
-        if not one_line_each and line.count('"') % 2 and re.search(r'(^|[,;\t|]) *"[^"]*(""[^"]*)*$', line):
-            # A quoted cell, such as a remark, runs on over the next lines.
-            parts = [line]
-            for _, more in numbered:
-                parts.append(more)
-                if more.count('"') % 2:
-                    break
-            else:
+        if is_row and line.count('"') % 2 and re.search(r'(^|[,;\t|]) *"[^"]*(""[^"]*)*$', line):
+            # A quoted cell, such as a remark, may run on over the next lines.
+            last = next((n for n in range(number, len(lines)) if lines[n].count('"') % 2), None)
+            if last is None:
                 raise InputError(f"The quote that opens on line {number} is never closed.", field="inventory")
-            line = " ".join(parts)
+            inside = [*lines[number:last], lines[last].partition('"')[0]]
+            if any(map(is_row, inside)):
+                notes.append(
+                    f"The quote on line {number} is followed by rows, so it was taken to end on that line."
+                )
+            else:
+                line, resume = " ".join(lines[number - 1 : last + 1]), last + 2
         yield _Record(number, _split(line, separator))
+
+
+def _is_row(line: str, layout: _Layout, catalog: Catalog) -> bool:
+    """Whether it names a GPU where the table has them, beside another cell."""
+    cells = line.split(layout.separator)
+    found = (clean_cell(cell) for role, cell in zip(layout.roles, cells, strict=False) if role in NAMES_A_GPU)
+    return len(cells) > 1 and any(cell.startswith("gpu:") or is_gpu(cell, catalog) for cell in found)
 
 
 def _is_header(cells: list[str], header: list[str]) -> bool:
@@ -245,6 +259,8 @@ def _rows(
             cells[place : place + surplus + 1] = [" ".join(cells[place : place + surplus + 1])]
         cells += [""] * -surplus
         name = prefixes[line - 1] if prefixes else "" if host is None else clean_cell(cells[host])
+        # Tools print real names, whatever those look like.
+        name = name if prefixes or "gres" in meanings else as_host_list(name)
         if surplus > 0 and any(map(str.strip, cells[width:])):
             hardware = Hardware(problem=f"It has {len(cells)} cells, and the table has {width} columns.")
         elif surplus < 0 and (prefixes or (spaced and "gres" in roles and not cells[roles.index("gres")])):

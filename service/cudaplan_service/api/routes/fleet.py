@@ -9,7 +9,6 @@ from cudaplan.errors import InputError
 from cudaplan.fleet import FLEET_FIELDS, plan_fleet
 from cudaplan.fleet.limits import Limits
 from cudaplan.fleet.result import Fleet
-from cudaplan.text import decode
 from cudaplan_service.api.context import json_response, settings
 from cudaplan_service.api.models import as_request, request_body, request_query, result_model
 from cudaplan_service.api.problems import described, invalid
@@ -22,6 +21,7 @@ LIMITS = Limits(
     rows=150_000,
     cells=1_000_000,
     json_values=400_000,
+    workbook_bytes=3 * 2**20,
     hint=" Send fewer, or run `cudaplan fleet` without a server.",
 )
 
@@ -64,13 +64,13 @@ def fleet_post(query: FleetQuery) -> Response:  # type: ignore[valid-type]
             fields = FleetBody.model_validate(sent)
         except ValidationError as error:
             return invalid(error)
-        text = (
+        content: str | bytes = (
             fields.inventory if isinstance(fields.inventory, str) else json.dumps(fields.inventory, indent=0)
         )
     elif request.mimetype == "multipart/form-data":
         raise InputError("Send the file itself as the body (curl --data-binary @FILE).", field="inventory")
     else:
-        text = decode(request.get_data())
+        content = request.get_data()
     # A few bytes of host ranges must not give an answer out of all proportion.
-    limits = LIMITS._replace(name_characters=min(len(text) + 250_000, LIMITS.name_characters))
-    return json_response(plan_fleet(text, as_request(fields), settings().resolver, fields.files, limits))
+    limits = LIMITS._replace(name_characters=min(len(content) + 250_000, LIMITS.name_characters))
+    return json_response(plan_fleet(content, as_request(fields), settings().resolver, fields.files, limits))

@@ -8,7 +8,6 @@ import click
 
 from cudaplan.errors import InputError, OutsideError, shown
 from cudaplan.request.question import FIELDS
-from cudaplan.text import decode
 from cudaplan_service.cli.options import json_option, query_argument, request_from, request_options
 from cudaplan_service.cli.output import (
     build_label,
@@ -46,7 +45,7 @@ def command(
     """Find the fewest environments that serve a cluster.
 
     FILE (`-` is standard input) is the output of `nvidia-smi --query-gpu`, `kubectl get nodes -o json`,
-    `sinfo -N -o '%N %G %f'` or `scontrol show nodes`, or a CSV, TSV or JSON with host, gpu and driver.
+    `sinfo -N -o '%N %G %f'` or `scontrol show nodes`, or a CSV, .xlsx, JSON or YAML with host, gpu and driver.
     --driver, --os and --machine apply to the nodes for which it gives none.
     """
     from cudaplan.fleet import plan_fleet
@@ -57,13 +56,13 @@ def command(
         raise InputError("The inventory is over 1 GiB.", field="inventory")
     if server:
         client = connect(server)
-        response = client._fleet(decode(data), request, files=bool(out))
+        response = client._fleet(data, request, files=bool(out))
         fleet = received(client, Fleet, response, as_json)
     else:
         # An inventory is a great many small objects with no cycles, which the collector would walk again and again.
         gc.disable()
         click.get_current_context().call_on_close(gc.enable)
-        fleet = plan_fleet(decode(data), request, load_settings().resolver, with_files=bool(out))
+        fleet = plan_fleet(data, request, load_settings().resolver, with_files=bool(out))
         if as_json:
             echo_json(fleet)
     if not as_json:
