@@ -24,7 +24,7 @@ from cudaplan.credentials import without_credentials
 from cudaplan.errors import CudaplanError, FileRefusedError, InputError, OutsideError, shown
 from cudaplan.fleet.inventory import is_workbook
 from cudaplan.fleet.result import Fleet
-from cudaplan.lookup import BuildList, GpuFacts, GpuList
+from cudaplan.lookup import BuildList, GpuFacts, GpuList, PackageFacts
 from cudaplan.model.answer import Answer, Request
 from cudaplan.request.question import make_request
 from cudaplan.text import decode
@@ -83,6 +83,10 @@ class Client:
         """The CUDA builds of torch that match; what is left out does not filter."""
         return self._read(BuildList, self._builds(_request(query, fields)))
 
+    def package(self, name: str, **fields: Any) -> PackageFacts:
+        """A GPU package's releases; given `gpus` or a `driver`, whether each runs."""
+        return self._read(PackageFacts, self._packages(name, make_request(fields)))
+
     def fleet(
         self, inventory: str | bytes, query: str | None = None, *, files: bool = False, **fields: Any
     ) -> Fleet:
@@ -136,6 +140,10 @@ class Client:
         if name is not None and not name.strip("./ "):
             raise InputError(f"{shown(name)} is not a GPU's name.", field="gpus")
         return self._call("GET", f"/v1/gpus/{quote(name, safe='', errors='replace')}" if name else "/v1/gpus")
+
+    def _packages(self, name: str | None, request: Request) -> requests.Response:
+        path = f"/v1/packages/{quote(name, safe='', errors='replace')}" if name else "/v1/packages"
+        return self._call("GET", path, params={PARAMETERS[n]: value for n, value in _given(request).items()})
 
     def _builds(self, request: Request) -> requests.Response:
         return self._call(

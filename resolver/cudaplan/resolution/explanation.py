@@ -14,7 +14,7 @@ from cudaplan.request.environment import conda_name
 from cudaplan.request.question import Question
 from cudaplan.resolution.candidates import Candidate, assess, misfit
 from cudaplan.resolution.choice import first_ok, may_be_ok, nearest_candidate, ordered
-from cudaplan.resolution.held_back import no_release_fits, passed_over
+from cudaplan.resolution.held_back import no_release_fits, own_faults, passed_over
 from cudaplan.rules import Judgement, judge
 from cudaplan.rules.archlist import accepted_entries, best_target
 from cudaplan.rules.extensions import list_is_accepted
@@ -64,6 +64,10 @@ def about_failure(question: Question, catalog: Catalog) -> tuple[Status, Judgeme
             issue for issue in judgement.blockers(is_pinned(question.torch)) if issue not in judgement.issues
         )
         found = (*judgement.findings(), *judgement.findings(on_ptx))
+        if of_packages := own_faults(question, nearest, catalog):
+            # Which torch they would have is then beside the point.
+            by_gpu = judgement.findings(issue for issue in of_packages if issue.device)
+            found = (*by_gpu, *judgement.findings(issue for issue in of_packages if not issue.device))
         findings += [finding for finding in found if _explains(finding) and finding not in findings]
         findings += (*no_release_fits(question, nearest, catalog), *_too_far_apart(question, catalog))
         status = "impossible" if nearest.status == "impossible" else "unknown"

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 from cudaplan.catalog import Catalog
 from cudaplan.model.answer import Finding
+from cudaplan.model.details import NoCode
+from cudaplan.model.issue import Issue
 from cudaplan.model.stack import Component
 from cudaplan.request.question import Question
 from cudaplan.resolution.candidates import Candidate, selector_for
 from cudaplan.resolution.choice import nearest_candidate
 from cudaplan.resolution.pinning import repinned, with_package
+from cudaplan.rules import judge_package
 from cudaplan.rules.messages import to_finding
 
 
@@ -27,6 +30,21 @@ def passed_over(question: Question, chosen: Candidate, catalog: Catalog) -> Iter
             yield Finding(code="held_back", severity="note", message=message, package=own.name)
         # A package that was named earlier keeps its release.
         question = _pinning(question, wanted.name, own)
+
+
+def own_faults(question: Question, nearest: Candidate, catalog: Catalog) -> list[Issue]:
+    """What stops the packages on this machine beside any torch. Those of the GPUs come first: no upgrade mends them."""
+    selector = selector_for(question, catalog)
+    if not selector:
+        return []
+    troubled = (one for _, one in nearest.request.chosen if selector.trouble(one))
+    issues = (
+        issue
+        for one in troubled
+        for issue in judge_package(one, selector.host, catalog)
+        if issue.outcome == "no"
+    )
+    return sorted(issues, key=lambda issue: (not issue.device, not isinstance(issue.details, NoCode)))
 
 
 def no_release_fits(question: Question, nearest: Candidate, catalog: Catalog) -> Iterator[Finding]:

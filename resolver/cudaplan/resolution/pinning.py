@@ -17,14 +17,14 @@ from cudaplan.resolution.candidates import Candidate
 def pin(component: Component) -> str:
     """The requirement that installs just this release, or just this address."""
     artifact, recipe = component.artifact, component.recipe
-    name = _with_extras((recipe.distribution if recipe else "") or component.name, component.extras)
+    name = with_extras((recipe.distribution if recipe else "") or component.name, component.extras)
     address = component.address or (artifact.url if artifact else None)
     return f"{name} @ {address}" if address or not artifact else f"{name}=={artifact.full_version}"
 
 
 def unpinned(package: Package) -> Package:
     return (
-        package._replace(text=_with_extras(package.name, package.extras), specifier=ANY_VERSION)
+        package._replace(text=with_extras(package.name, package.extras), specifier=ANY_VERSION)
         if package.specifier
         else package
     )
@@ -33,7 +33,7 @@ def unpinned(package: Package) -> Package:
 def repinned(package: Package, version: Version) -> Package:
     specifier = SpecifierSet(f"=={version}")
     return package._replace(
-        text=f"{_with_extras(package.name, package.extras)}{specifier}", specifier=specifier
+        text=f"{with_extras(package.name, package.extras)}{specifier}", specifier=specifier
     )
 
 
@@ -61,7 +61,7 @@ def pinned_request(candidate: Candidate, catalog: Catalog) -> Request:
         found = ((package, chosen.get(package.name)) for package in packages)
         return tuple(
             dict.fromkeys(
-                f"{_with_extras(one.name, one.extras)}=={one.version}"
+                f"{with_extras(one.name, one.extras)}=={one.version}"
                 if one and one.artifact
                 else package.text
                 for package, one in found
@@ -87,5 +87,5 @@ def pinned_request(candidate: Candidate, catalog: Catalog) -> Request:
     )
 
 
-def _with_extras(name: str, extras: tuple[str, ...]) -> str:
+def with_extras(name: str, extras: tuple[str, ...]) -> str:
     return f"{name}[{','.join(extras)}]" if extras else name

@@ -17,7 +17,7 @@ from cudaplan.request.packages import Package
 from cudaplan.resolution.candidates import BuildRequest, pythons_of, software
 from cudaplan.resolution.commands import package_name, with_commands
 from cudaplan.resolution.mirrors import Mirrors
-from cudaplan.resolution.pinning import pin
+from cudaplan.resolution.pinning import pin, with_extras
 from cudaplan.resolution.prerequisites import prerequisites
 from cudaplan.resolution.variables import variables
 from cudaplan.rules.faults import faults_of
@@ -47,7 +47,7 @@ class _Parts:
         row: Build | Companion,
         extras: tuple[str, ...] = (),
     ) -> None:
-        named = f"{name}[{','.join(extras)}]" if extras else name
+        named = with_extras(name, extras)
         if source.kind == "conda":
             channel = self.mirrors.channel(source.address)
             self.channels.append(channel)
@@ -178,6 +178,8 @@ def _add(parts: _Parts, component: Component, written: list[Package], in_conda: 
     extras = _once(extra for package in written for extra in package.extras)
     if companion and artifact is catalog.artifact(companion):
         parts.pin(component.name, companion.version, catalog.source[companion.host], companion, extras)
+    elif artifact and component.name in catalog.companion_packages:
+        parts.requirements.append(f"{with_extras(component.name, extras)}==={artifact.version}")
     elif artifact or (component.address and not any(package.url for package in written)):
         (parts.built if component.recipe else parts.requirements).append(pin(component))
     elif component.recipe:

@@ -72,6 +72,11 @@ def _no_release(component: Component, stack: Stack, catalog: Catalog) -> Iterato
     ):
         unknown = details.ReleaseNotKnown(name, allowed, versions[-1])
         yield Issue("not_known", "unknown", ("eager",), unknown, name)
+    elif min(bounds, default=versions[-1]) <= versions[0] and component.required_by:
+        # What a catalogued release requires is no older than the facts, so it was never published.
+        yield Issue(
+            "no_such_build", "no", ("eager",), details.NoSuchRelease(name, allowed, versions[:1]), name
+        )
     elif min(bounds, default=versions[-1]) <= versions[0]:
         yield _not_judged(details.NotJudged(name, "older"))
     else:

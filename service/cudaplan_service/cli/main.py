@@ -56,7 +56,7 @@ class _Commands(click.Group):
 )
 @click.version_option(cudaplan.__version__, prog_name="cudaplan")
 def cli() -> None:
-    """Find the PyTorch build that runs on your GPUs.
+    """Find the torch, vLLM, JAX and other GPU packages that run on your GPUs.
 
     With no command, the arguments are a query for `resolve`: cudaplan "RTX 3090 + torch 1.7"
     """

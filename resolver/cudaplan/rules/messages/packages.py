@@ -28,7 +28,7 @@ def words(issue: Issue, stack: Stack) -> Words:
         case details.NoSuchRelease(name, allowed, nearest):
             return (
                 f"PyPI has no {name}{allowed}{wanted_by}.",
-                f"The nearest are {' and '.join(map(str, nearest))}.",
+                f"Its nearest releases: {' and '.join(map(str, nearest))}.",
             )
         case details.NoWheel(name, allowed, platform):
             return (
