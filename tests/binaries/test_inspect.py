@@ -104,3 +104,82 @@ def test_bad_input_is_status_2_with_the_cause(inspect, arguments, message):
 def test_a_members_name_cannot_drive_the_terminal(inspect):
     done = inspect({"a.whl": fake.zipped({"x\x1b]0;y\a\n.so": fake.elf("sm_90")})}, "a.whl", "--gpu", "T4")
     assert done.stdout.count("a.whl!x?]0;y??.so") == 2
+
+
+VLLM = {
+    "vllm/_C.abi3.so": fake.extension(*["sm_70 sm_80 sm_90"] * 3, *["sm_90a"] * 6, "sm_52 compute_52"),
+    "vllm/vllm_flash_attn/_vllm_fa2_C.abi3.so": fake.extension("sm_60 sm_80"),
+    "vllm/_flashmla_C.abi3.so": fake.extension("sm_100f"),
+}
+BITSANDBYTES = {
+    "bitsandbytes/libbitsandbytes_cuda126.so": fake.elf("sm_60 sm_90"),
+    "bitsandbytes/libbitsandbytes_cuda128.so": fake.elf("sm_70 sm_120"),
+}
+
+
+def installed(name, version, files):
+    record = "".join(f"{path},,\n" for path in files)
+    return {
+        f"env/{path}": it
+        for path, it in (files | {f"{name}-{version}.dist-info/RECORD": record.encode()}).items()
+    }
+
+
+def severities(done):
+    return [finding["severity"] for finding in json.loads(done.stdout)["findings"]], done.exit_code
+
+
+@pytest.mark.parametrize("path", ["renamed.whl", "env", "env/vllm"])
+@pytest.mark.parametrize(("gpu", "expected"), [("V100", (["note"], 0)), ("P100", (["error"], 1))])
+def test_a_catalogued_package_is_judged_by_its_main_librarys_general_kernels(inspect, path, gpu, expected):
+    files = installed("vllm", "0.8.5", VLLM) | {"renamed.whl": fake.package_wheel("vllm", "0.8.5", VLLM)[1]}
+    assert severities(inspect(files, path, "--gpu", gpu, "--json")) == expected
+
+
+def test_an_optional_library_that_is_asked_about_by_itself_is_judged(inspect):
+    done = inspect(
+        installed("vllm", "0.8.5", VLLM), "env/vllm/_flashmla_C.abi3.so", "--gpu", "A100", "--json"
+    )
+    assert severities(done) == (["error"], 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["--gpu", "RTX 5090"], (["note"], 0)),
+        (["--gpu", "RTX 5090", "--nvcc", "12.9"], ([], 0)),
+        (["--gpu", "RTX 5090", "--nvcc", "12.6"], (["error"], 1)),
+        (["--gpu", "RTX 5090", "--gpu", "P100"], (["error"], 1)),
+    ],
+)
+def test_of_a_library_for_each_cuda_only_the_one_that_loads_counts(inspect, arguments, expected):
+    wheel = fake.package_wheel("bitsandbytes", "0.50.2", BITSANDBYTES)[1]
+    assert severities(inspect({"a.whl": wheel}, "a.whl", *arguments, "--json")) == expected
+
+
+def test_kernels_among_the_constants_must_reach_the_gpu_too(inspect):
+    library = fake.elf(
+        "sm_80 sm_90", constants=b"text" + 3 * (fake.fatbin("sm_80 compute_90") + b"more text")
+    )
+    wheel = fake.package_wheel("tensorflow", "2.22.0", {"tensorflow/libtensorflow_cc.so.2": library})[1]
+    result = json.loads(
+        inspect({"a.whl": wheel}, "a.whl", "--gpu", "sm_80", "--gpu", "sm_90", "--json").stdout
+    )
+    assert result["files"][0]["runs"] == {"sm_80": "yes", "sm_90": "slow"}
+    assert [(it["code"], it["gpus"]) for it in result["findings"]] == [("ptx_fallback", ["sm_90"])]
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "files", "status"),
+    [
+        ("xformers", "0.0.36", {}, 0),
+        ("gsplat", "1.5.3", {}, 0),
+        ("torchao", "0.18.0", {"torchao/_C_cutlass_90a.abi3.so": fake.extension("sm_90a")}, 0),
+        ("xformers", "0.0.30", {"xformers/_C.so": fake.elf()}, 1),
+        ("requests", "2.0", {}, 1),
+    ],
+)
+def test_only_a_package_that_needs_no_gpu_code_passes_without_any(inspect, name, version, files, status):
+    files = files | {f"{name}/__init__.py": b""}
+    inspect(installed(name, version, files) | {"a.whl": fake.package_wheel(name, version, files)[1]}, "a.whl")
+    assert [inspect({}, path, "--gpu", "A100").exit_code for path in ("a.whl", f"env/{name}")] == [status] * 2

@@ -153,3 +153,11 @@ def test_damage_anywhere_raises_nothing_but_the_one_error(saved, form, changes):
         content[place % len(content)] = byte
     with contextlib.suppress(BinaryError):
         assert len(read_path(saved(content)).libraries) <= 2
+
+
+@pytest.mark.parametrize("offset", [0, 3, *range(65_520, 65_540, 3)])
+def test_a_fat_binary_is_found_anywhere_among_the_constants_and_a_lookalike_is_not(tmp_path, offset):
+    unit = fake.fatbin("sm_80 compute_90", ptx_isa=(8, 5))
+    (tmp_path / "a.so").write_bytes(fake.elf(constants=b"x" * offset + unit + unit[:8] + b"\xff" * 99 + unit))
+    found = read_library(tmp_path / "a.so")
+    assert (sum(found.units.values()), len(found.targets), str(found.ptx_isa)) == (2, 2, "8.5")

@@ -9,7 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
 
 import pytest
+from click.testing import CliRunner
 
+from cudaplan_service.cli import cli
 from cudaplan_service.harvest.run import HarvestRequest, harvest
 from cudaplan_service.harvest.transport import RetryPolicy
 
@@ -28,7 +30,7 @@ class Site(ThreadingHTTPServer):
         """Clients hang up on purpose."""
 
     def add_wheel(self, filename, content, folder="files", attributes=""):
-        project = filename.partition("-")[0]
+        project = filename.partition("-")[0].replace("_", "-")
         self.files[f"/simple/{folder}/{filename}"] = content
         link = f"../{folder}/{quote(filename)}#sha256={hashlib.sha256(content).hexdigest()}"
         self.links.setdefault(project, []).append(f'<a href="{link}" {attributes}>{filename}</a>')
@@ -115,3 +117,11 @@ def run(site, tmp_path):
 @pytest.fixture
 def tables(tmp_path):
     return lambda out="site": {path.name: path.read_bytes() for path in (tmp_path / out).iterdir()}
+
+
+@pytest.fixture
+def cudaplan(tmp_path, monkeypatch):
+    (tmp_path / "site").mkdir()
+    monkeypatch.setenv("CUDAPLAN_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("CUDAPLAN_SITE_DATA", str(tmp_path / "site"))
+    return lambda *arguments: CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)

@@ -7,23 +7,13 @@ import sys
 import threading
 
 import pytest
-from click.testing import CliRunner
 from uv import find_uv_bin
 
 from cudaplan.catalog.site import load_site
-from cudaplan_service.cli import cli
 from cudaplan_service.harvest.addresses import conda_channel, pip_index
 from tests.support import fake_binaries as fake
 
 JETSON = "2.5.0a0+872d972e41.nv24.8"
-
-
-@pytest.fixture
-def cudaplan(tmp_path, monkeypatch):
-    (tmp_path / "site").mkdir()
-    monkeypatch.setenv("CUDAPLAN_HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("CUDAPLAN_SITE_DATA", str(tmp_path / "site"))
-    return lambda *arguments: CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
 
 
 def installed(plan, target):

@@ -28,12 +28,18 @@ def gencode(targets):
     return ";".join(flags).encode()
 
 
-def elf(*units, constants=b"", needed=(), gpu_code=None):
+def elf(*units, constants=b"", needed=(), gpu_code=None, imports=()):
     strings, dynamic = b"\0", b""
     for name in needed:
         dynamic += struct.pack("<QQ", 1, len(strings))
         strings += name.encode() + b"\0"
+    symbols = bytes(24)
+    for name in imports:
+        symbols += struct.pack("<IBxH16x", len(strings), 0x12, 0)
+        strings += name.encode() + b"\0"
     sections = [(".dynstr", 3, strings), (".dynamic", 6, dynamic + bytes(16)), (".rodata", 1, constants)]
+    if imports:
+        sections.append((".dynsym", 11, symbols))
     if units or gpu_code:
         sections.append((".nv_fatbin", 1, gpu_code or b"".join(map(fatbin, units))))
     names = b"\0" + b"".join(name.encode() + b"\0" for name, _, _ in sections) + b".shstrtab\0"
@@ -112,6 +118,10 @@ def _wheel(project, version, tags, requires, files):
         f"{info}/RECORD": "",
     }
     return f"{project}-{version}-{tags}.whl", zipped(files)
+
+
+def package_wheel(project, version, files=None, requires=(), tags="cp312-cp312-manylinux_2_28_x86_64"):
+    return _wheel(project, version, tags, requires, dict(files or {}))
 
 
 def torch_wheel(

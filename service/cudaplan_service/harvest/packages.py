@@ -116,7 +116,7 @@ class PackageReader:
             return
         known: dict[object, list[Wheel]] = {}
         for row in self.catalog.wheels_of(self.package):
-            if (row.source, row.reference) == (self.source, _READ) and (row.sha256 or row.released):
+            if (row.source, row.reference) == (self.source, _READ):
                 # PyPI never replaces a file, so its rows need no digest.
                 known.setdefault(row.sha256 or (row.version, (row.os, row.machine), row.released), []).append(
                     row
