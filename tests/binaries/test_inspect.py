@@ -149,6 +149,7 @@ def test_an_optional_library_that_is_asked_about_by_itself_is_judged(inspect):
         (["--gpu", "RTX 5090"], (["note"], 0)),
         (["--gpu", "RTX 5090", "--nvcc", "12.9"], ([], 0)),
         (["--gpu", "RTX 5090", "--nvcc", "12.6"], (["error"], 1)),
+        (["--gpu", "RTX 5090", "--nvcc", "13.0"], (["error"], 1)),
         (["--gpu", "RTX 5090", "--gpu", "P100"], (["error"], 1)),
     ],
 )

@@ -1,6 +1,6 @@
 """Judge a package that libraries.csv knows as resolve does: by its main library alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -14,6 +14,8 @@ from cudaplan.catalog.records import MainLibrary
 from cudaplan.model.answer import Finding
 from cudaplan.model.artifact import Artifact
 from cudaplan.model.stack import Stack
+from cudaplan.rules import judge
+from cudaplan.rules.runtime import library_exists, loaded
 
 
 class PackageVerdict(NamedTuple):
@@ -40,24 +42,26 @@ def judge_package(
     if row and row.gpu_code != "required":
         return PackageVerdict([], [], [])
     by_path = {library.path: library for library in libraries}
-    variants = {
-        Version(cuda) if cuda else None: [by_path[path] for path in paths]
-        for cuda, paths in (main_paths(row, by_path) if row else {}).items()
-    }
-    if not row or not variants:
+    main = {cuda: [by_path[path] for path in paths] for cuda, paths in main_paths(row, by_path).items()}
+    if not row or not main:
         return None
-    verdicts = {
-        cuda: list(_findings(package, row, variants[cuda], cuda, stack, catalog))
-        for cuda in _loadable(
-            sorted(variants, key=lambda cuda: cuda or Version("0")), stack.cuda or stack.nvcc
-        )
-    }
+    artifacts = {_artifact(package, row, cuda, main[cuda]): main[cuda] for cuda in sorted(main, key=_age)}
+    every = [library for found in main.values() for library in found]
+    candidates = list(artifacts)
+    if "" not in main and (cuda := stack.cuda or stack.nvcc):
+        stack = stack.with_torch(cuda=cuda)
+        whole = candidates[0]._replace(cuda=None, targets=None, variants=tuple(candidates))
+        if not (chosen := loaded(whole, stack, catalog)):
+            missing = judge(stack, catalog).findings(library_exists(whole, stack, catalog))
+            return PackageVerdict([], every, list(missing))
+        candidates = [chosen]
     # With torch's CUDA unknown, it is enough that one of them serves; the newest is named.
+    verdicts = {it: list(judge_code(it, stack, catalog).findings()) for it in candidates}
     best = min(
-        reversed(verdicts), key=lambda cuda: [_count(verdicts[cuda], it) for it in ("error", "warning")]
+        reversed(verdicts), key=lambda it: (_count(verdicts[it], "error"), _count(verdicts[it], "warning"))
     )
     findings = verdicts[best]
-    serving = [str(cuda) for cuda, found in verdicts.items() if not _count(found, "error")]
+    serving = [str(it.cuda) for it, found in verdicts.items() if not _count(found, "error")]
     if 0 < len(serving) < len(verdicts):
         findings.append(
             Finding(
@@ -71,41 +75,25 @@ def judge_package(
                 ),
             )
         )
-    others = [library for cuda, found in variants.items() if cuda != best for library in found]
-    return PackageVerdict(variants[best], others, findings)
+    return PackageVerdict(artifacts[best], [it for it in every if it not in artifacts[best]], findings)
+
+
+def _age(cuda: str) -> Version:
+    return Version(cuda or "0")
 
 
 def _count(findings: list[Finding], severity: str) -> int:
     return sum(finding.severity == severity for finding in findings)
 
 
-def _loadable(variants: list[Version | None], cuda: Version | None) -> list[Version | None]:
-    """The library for torch's CUDA, or else the nearest of its major; all of them where there is no telling."""
-    same_major = [variant for variant in variants if variant and cuda and variant.major == cuda.major]
-    if not cuda or not same_major:
-        return variants
-    return [max((variant for variant in same_major if variant <= cuda), default=same_major[0])]
-
-
-def _findings(
-    package: Distribution,
-    row: MainLibrary,
-    libraries: list[Library],
-    cuda: Version | None,
-    stack: Stack,
-    catalog: Catalog,
-) -> Iterator[Finding]:
+def _artifact(package: Distribution, row: MainLibrary, cuda: str, libraries: list[Library]) -> Artifact:
     code = gpu_code(row, libraries)
-    artifact = Artifact(
+    return Artifact(
         package.name,
         Version(package.version.public),
         local=package.version.local or "",
-        cuda=cuda,
+        cuda=Version(cuda) if cuda else None,
+        targets=code.targets,
+        embedded_targets=code.embedded_targets,
         reference=libraries[0].path,
     )
-    reported: set[str] = set()
-    for targets in filter(None, (code.targets, code.embedded_targets)):
-        for finding in judge_code(artifact._replace(targets=targets), stack, catalog).findings():
-            if reported.isdisjoint(finding.gpus):
-                reported.update(finding.gpus)
-                yield finding

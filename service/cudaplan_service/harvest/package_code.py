@@ -126,8 +126,10 @@ def code_facts(
         needed += [name for name in _NVIDIA_LIBRARY.findall(read["build_info"]) if ".so" in name]
         cuda = Version(variant) if variant else _cuda(needed, code.ptx_isa, read["build_info"], catalog)
         cudnn = cudnn_major(needed, metadata, read["build_info"])
-        if row and not paths[0].endswith((".dll", ".pyd")):
-            needed += _loaded(row.loads, cuda, cudnn)
+        windows = paths[0].endswith((".dll", ".pyd"))
+        needed += _loaded(
+            [it for it in row.loads if it.endswith(".dll") == windows] if row else [], cuda, cudnn
+        )
         links = _links(needed, metadata.libraries)
         facts[variant] = base._replace(code="measured", cuda=cuda, cudnn=cudnn, links=links, **code._asdict())
     return facts
