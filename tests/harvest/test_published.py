@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
@@ -18,8 +19,11 @@ from cudaplan.model.hardware import Capability, Gpu
 from cudaplan.model.stack import Stack
 from cudaplan.resolution import Resolver
 from cudaplan.rules import check
+from cudaplan_service.cli import cli
 from cudaplan_service.harvest import addresses, channel, nvrtc
-from cudaplan_service.harvest.index import list_wheels
+from cudaplan_service.harvest.index import list_files, list_wheels
+from cudaplan_service.harvest.package_files import LINUX, package_builds
+from cudaplan_service.harvest.package_harvest import PackageRequest
 from cudaplan_service.harvest.run import HarvestRequest, harvest
 from cudaplan_service.harvest.transport import RetryPolicy, Transport
 from tests.support.cuobjdump import counted, listed, needs_cuobjdump
@@ -123,3 +127,50 @@ def test_each_conda_forge_plan_solves_to_the_measured_cuda_build(tmp_path, build
     chosen = {record["name"]: record for record in json.loads(done.stdout)["actions"]["LINK"]}
     assert chosen["pytorch"]["build"].startswith(build.conda_build.rstrip("*"))
     assert (chosen.get("cuda-nvrtc") or chosen["cudatoolkit"])["version"].startswith(f"{build.nvrtc}.")
+
+
+@pytest.mark.parametrize(
+    ("package", "version"), [("xformers", "0.0.35"), ("bitsandbytes", "0.50.2"), ("ctranslate2", "4.9.4")]
+)
+def test_a_real_package_measures_as_shipped_byte_for_byte(tmp_path, package, version):
+    packages = PackageRequest(releases={package: SpecifierSet(f"=={version}")})
+    report = harvest(
+        HarvestRequest(source="pypi", out=tmp_path, cache=tmp_path / "cache", packages=packages, again=True)
+    )
+    assert (report.disagreements, report.failed, list(report.rows)) == ((), (), [f"wheels.{package}.csv"])
+    lines = [
+        set(Path(folder, f"wheels.{package}.csv").read_text().splitlines()) for folder in (tmp_path, SHIPPED)
+    ]
+    assert len(lines[0]) > 2 and lines[0] <= lines[1]
+
+
+@pytest.mark.parametrize(
+    ("package", "version", "failing"),
+    [
+        ("vllm", "0.8.5.post1", "sm_61 sm_100 sm_120"),
+        ("vllm", "0.16.0", "sm_61"),
+        ("vllm", "0.20.0", "sm_61 sm_70"),
+        ("vllm", "0.35.0", "sm_61 sm_70"),
+        ("xformers", "0.0.30", ""),
+        ("xformers", "0.0.36", ""),
+        ("torchao", "0.18.0", ""),
+        # Its newest library covers the most of these GPUs, and no other has Blackwell's code.
+        ("bitsandbytes", "0.45.5", "sm_61"),
+        ("onnxruntime-gpu", "1.32.0", "sm_61 sm_70 sm_100"),
+    ],
+)
+def test_inspect_fails_a_real_wheel_only_for_the_gpus_that_its_main_library_lacks(
+    tmp_path, package, version, failing
+):
+    transport = Transport(RetryPolicy())
+    files = list_files(transport, transport.add_address(addresses.pip_index()), package)
+    builds = (it for it in package_builds(files, pypi=True) if it.version == Version(version) and it.wheels)
+    file = max((it for it in builds if it.platform in (None, LINUX)), key=lambda it: bool(it.platform)).file
+    with transport.open(file.url) as remote, (tmp_path / file.filename).open("wb") as copy:
+        shutil.copyfileobj(remote, copy)
+    gpus = [f"--gpu=sm_{number}" for number in (61, 70, 75, 80, 86, 89, 90, 100, 120)]
+    done = CliRunner().invoke(cli, ["inspect", copy.name, *gpus, "--json"], catch_exceptions=False)
+    os.unlink(copy.name)
+    findings = json.loads(done.stdout)["findings"]
+    errors = {gpu for finding in findings if finding["severity"] == "error" for gpu in finding["gpus"]}
+    assert (errors, done.exit_code) == (set(failing.split()), int(bool(failing)))
