@@ -180,8 +180,11 @@ def test_a_workbook_gives_one_answer_by_command_route_and_client(run, api, tmp_p
         assert run(*words, "--server", url).stdout == printed
 
 
-def test_a_workbook_that_unpacks_to_too_much_is_refused_before_it_is_read(api):
+@pytest.mark.parametrize(
+    ("unit", "count", "said"), [(b" ", 9 * 2**20, "8 MiB unpacked"), (b"<c/>", 300_000, "XML tags")]
+)
+def test_a_workbook_that_unpacks_to_too_much_is_refused_before_it_is_read(api, unit, count, said):
     file = io.BytesIO(workbook(Old=NODES))
     with zipfile.ZipFile(file, "a", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("xl/padding.xml", bytes(4 * 2**20))
-    assert "over 3 MiB unpacked" in api.post("/v1/fleet", data=file.getvalue()).json["detail"]
+        archive.writestr("xl/padding.xml", unit * count)
+    assert said in api.post("/v1/fleet", data=file.getvalue()).json["detail"]

@@ -20,6 +20,7 @@ class Limits(NamedTuple):
     json_values: int = sys.maxsize
     workbook_bytes: int = 64 * 2**20
     """Unpacked."""
+    xml_tags: int = sys.maxsize
     hint: str = ""
 
     def check(self, count: int, most: int, what: str) -> None:

@@ -33,7 +33,7 @@ def read_other_columns(
     for place in list(islice(unknown, _MOST_COLUMNS)):
         heading = clean_cell(header[place])
         distinct = dict.fromkeys(row[place] for row in rows if place < len(row))
-        cells = [cell for cell in (clean_cell(cell[:200]) for cell in islice(distinct, _MOST_VALUES)) if cell]
+        cells = [cell for cell in (clean_cell(cell[:80]) for cell in islice(distinct, _MOST_VALUES)) if cell]
         if found := _content(heading.lower(), cells, roles, catalog):
             role, sure = found
             if sure and not re.search(_NOT_NOW, heading, re.IGNORECASE):

@@ -20,7 +20,7 @@ MAX_CELLS = 2_000_000
 def read_workbook(data: bytes, catalog: Catalog, limits: Limits) -> Inventory:
     sheets: dict[str, Inventory] = {}
     skipped: dict[str, str] = {}
-    texts = _sheets(data, limits.workbook_bytes)
+    texts = _sheets(data, limits)
     limits.check_table("".join(texts.values()))
     for title, text in texts.items():
         try:
@@ -50,11 +50,15 @@ def read_workbook(data: bytes, catalog: Catalog, limits: Limits) -> Inventory:
     return Inventory(next(iter(sheets.values())).format, rows, tuple(notes))
 
 
-def _sheets(data: bytes, most_bytes: int) -> dict[str, str]:
+def _sheets(data: bytes, limits: Limits) -> dict[str, str]:
     """The text of each sheet that holds any, by title."""
+    most_bytes = limits.workbook_bytes
     try:
-        if sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()) > most_bytes:
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        if sum(member.file_size for member in archive.infolist()) > most_bytes:
             raise _too_large(f"{most_bytes // 2**20} MiB unpacked")
+        tags = sum(archive.read(member).count(b"<") for member in archive.infolist())
+        limits.check(tags, limits.xml_tags, "XML tags")
         with warnings.catch_warnings(action="ignore"):
             workbook = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             texts = {}

@@ -8,7 +8,7 @@ from cudaplan.errors import InputError
 from cudaplan.fleet.inventory.records import NODE_LISTS, inventory_of, is_one_node
 from cudaplan.fleet.inventory.rows import Inventory
 
-MAX_LENGTH = 2**19
+MAX_LENGTH = 2**18
 # pdsh's `host: text` is YAML too, so one of these must show: a list of mappings, nesting, or the key `driver`.
 _SIGNS = re.compile(
     r"^[ \t]*- +[\"']?\w[\w ]*[\"']?:\s|^[ \t]*- +\{"

@@ -21,7 +21,8 @@ LIMITS = Limits(
     rows=150_000,
     cells=1_000_000,
     json_values=400_000,
-    workbook_bytes=3 * 2**20,
+    workbook_bytes=8 * 2**20,
+    xml_tags=200_000,
     hint=" Send fewer, or run `cudaplan fleet` without a server.",
 )
 
