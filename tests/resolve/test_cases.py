@@ -1,15 +1,19 @@
-"""Every case in plans.jsonl (model-labelled), through the library, the command and HTTP."""
+"""Every case in plans.jsonl and packages.jsonl (model-labelled), through the library, the command and HTTP."""
 
 import json
 from pathlib import Path
 
 import pytest
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 import cudaplan
 from cudaplan_service.request_fields import SINGULAR
 
 CASES = [
-    json.loads(line) for line in (Path(__file__).parents[1] / "cases/plans.jsonl").read_text().splitlines()
+    json.loads(line)
+    for name in ("plans", "packages")
+    for line in (Path(__file__).parents[1] / f"cases/{name}.jsonl").read_text().splitlines()
 ]
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 
@@ -21,11 +25,20 @@ def pairs(request):
 
 
 def assert_holds(answer, expect):
+    if expect["status"] == "not_ok":
+        assert answer["status"] != "ok"
+        assert any(finding["severity"] != "note" for finding in answer["findings"])
+        return
     assert answer["status"] == expect["status"]
     assert (answer["plan"] is None) == (expect["status"] in ("impossible", "unknown"))
     for key, value in expect.items():
         if key in ("torch", "cuda", "source", "arch_list"):
             assert answer["plan"][key] == value
+        elif key == "cuda_major":
+            assert Version(answer["plan"]["cuda"]).major == value
+        elif key == "package_versions":
+            versions = {component["name"]: component["version"] for component in answer["plan"]["components"]}
+            assert all(versions[name] in SpecifierSet(allowed) for name, allowed in value.items())
         elif key == "error":
             assert value in [f["code"] for f in answer["findings"] if f["severity"] == "error"]
         elif key == "finding":

@@ -266,7 +266,7 @@ class KnownFault(AboutPackages):
 
 class NotJudged(AboutPackages):
     name: str
-    why: Literal["not catalogued", "older", "address", "source only", "conda"]
+    why: Literal["not catalogued", "older", "address", "source only", "no code", "conda"]
 
 
 class ReleaseNotKnown(AboutPackages):

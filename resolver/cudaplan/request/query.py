@@ -22,7 +22,7 @@ _LOCAL = r"(?:\+(?:cu\d+(?!\.?\d)|cpu|rocm[\d.]*)\b| cpu\b)?"
 _BOUND = rf"(?:[<>]=?|[=!~]=)\s*\d[\w.*]*{_LOCAL}"
 _VALUES = (
     r"(?<![\w.-])(?:(?P<least>(?:minimum|at least) )?"
-    r"(?P<keyword>pytorch-cuda|(?:py)?torch(?:vision|audio)?|cudatoolkit|cuda|cu|nvcc|toolkit|(?:nvidia-)?driver"
+    r"(?P<keyword>pytorch-cuda|(?:py)?torch(?:vision|audio|(?!3d))|cudatoolkit|cuda|cu|nvcc|toolkit|(?:nvidia-)?driver"
     r"|python|py|cp|glibc)"
     rf"(?:\s*version)?(?: is)?(?:\s*(?P<range>(?:{_BOUND}(?:\s*,\s*(?=[<>=!~]))?)+)"
     rf"|[\s:=_@(-]*(?P<value>[rv]?(?!\d{{4}})\d[\w.*]*{_LOCAL})"

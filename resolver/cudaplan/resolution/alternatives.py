@@ -1,15 +1,19 @@
 """Changes to a request that make it `ok`: another torch, another driver, or a plan for each group of GPUs."""
 
+from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, combinations, islice
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from cudaplan.catalog import Catalog
+from cudaplan.catalog.packages import known_versions
 from cudaplan.model.hardware import Gpu
 from cudaplan.model.versions import Driver, matches, version_of
+from cudaplan.request.packages import Package
 from cudaplan.request.question import Question, machine_for
 from cudaplan.resolution.candidates import Candidate, selector_for
 from cudaplan.resolution.choice import first_ok, may_be_ok
@@ -78,7 +82,7 @@ def _settled(question: Question, ways: Sequence[_Way], catalog: Catalog) -> Iter
         restored = _restored(change.question, question, free)
         for last in find(restored, catalog):
             yield Change(
-                f"{change.words}, and {last.words}",
+                f"{change.words} and {last.words.removeprefix('use ')}",
                 change.fields | last.fields,
                 last.question,
                 last.candidate,
@@ -115,16 +119,12 @@ def _other_releases(question: Question, catalog: Catalog) -> Iterator[Change]:
     for package in pinned:
         if first_ok(kept := with_package(changed, package), catalog):
             changed = kept
-    candidate = first_ok(changed, catalog)
-    assert candidate
-    chosen = {**candidate.judgement.stack.components, **dict(candidate.request.chosen)}
     words = []
     for package in pinned:
         if package not in (*changed.packages, *changed.extension_packages):
-            artifact = chosen[package.name].artifact
-            version = artifact.version if artifact else None
+            version = _nearest_release(changed, package, catalog)
             changed = with_package(changed, repinned(package, version) if version else unpinned(package))
-            words.append(f"{package.name} {version}" if version else f"another {package.name}")
+            words.append(f"{package.name} {version}" if version else f"{package.name} with no pin")
     lists = (
         ("packages", changed.packages, question.packages),
         ("extension_packages", changed.extension_packages, question.extension_packages),
@@ -132,6 +132,19 @@ def _other_releases(question: Question, catalog: Catalog) -> Iterator[Change]:
     fields: Fields = {name: tuple(one.text for one in new) for name, new, old in lists if new != old}
     if words and (candidate := first_ok(changed, catalog)):
         yield Change(f"use {' and '.join(words)}", fields, changed, candidate)
+
+
+def _nearest_release(question: Question, package: Package, catalog: Catalog) -> Version | None:
+    """Of those that work, the next older or the next newer than the pin: the one with fewer releases between."""
+    bound, known = max(map(version_of, package.specifier)), known_versions(package.name, catalog)
+    found = []
+    for operator, oldest in ((">=", True), ("<=", False)):
+        ranged = package._replace(specifier=SpecifierSet(f"{operator}{bound.public}"))
+        if candidate := first_ok(with_package(question, ranged)._replace(oldest=oldest), catalog):
+            chosen = {**candidate.judgement.stack.components, **dict(candidate.request.chosen)}
+            artifact = chosen[package.name].artifact
+            found += [artifact.version] if artifact and artifact.version else []
+    return min(found, key=lambda version: abs(bisect(known, version) - bisect(known, bound)), default=None)
 
 
 @lru_cache(maxsize=1024)

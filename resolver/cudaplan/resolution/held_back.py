@@ -86,11 +86,8 @@ def _why_not(question: Question, name: str, catalog: Catalog) -> str:
         if issue.outcome != "yes" and judgement.stack.needs & {*issue.affects}
     )
     # What stops the package itself says more than what stops the torch that it would bring.
-    issue = min(
-        (*judgement.blockers(False), *doubts),
-        key=lambda one: (one.outcome != "no", one.component != name),
-        default=None,
-    )
+    blockers = sorted(judgement.blockers(False), key=lambda issue: issue.component != name)
+    issue = next(iter((*own_faults(question, nearest, catalog), *blockers, *doubts)), None)
     return (
         to_finding(issue, judgement.stack, catalog).message
         if issue

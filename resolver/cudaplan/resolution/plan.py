@@ -13,6 +13,7 @@ from cudaplan.catalog.records import Build, Companion, Source
 from cudaplan.model.answer import CondaPart, Plan, PlanComponent
 from cudaplan.model.artifact import Artifact
 from cudaplan.model.stack import Component, Stack
+from cudaplan.model.versions import ANY_VERSION
 from cudaplan.request.packages import Package
 from cudaplan.resolution.candidates import BuildRequest, pythons_of, software
 from cudaplan.resolution.commands import package_name, with_commands
@@ -202,7 +203,7 @@ def _runtime(stack: Stack, catalog: Catalog) -> Iterator[str]:
             for name, needed in requirements(component, stack, catalog).items():
                 bounds = [cap for cap, _ in caps(name, stack, catalog)]
                 if bounds or name in added:
-                    yield f"{name}{reduce(and_, bounds, needed.specifier)}"
+                    yield f"{name}{reduce(and_, bounds, needed.specifier if name in added else ANY_VERSION)}"
 
 
 def _identify(

@@ -127,9 +127,9 @@ class Selector:
                 else listed
             )
             few = [option.component for option in tied if self.trouble(option.component) == least]
-            few = few or [
-                next(option.component for option in listed if self.trouble(option.component) == least)
-            ]
+            few = few or [option.component for option in listed if self.trouble(option.component) == least]
+            if least:
+                few = [min((one for one in few if one.version == few[0].version), key=self._faults)]
             working = (
                 one for one in few if not least and not _gravity(judge_package(one, stack, self.catalog))
             )
@@ -137,6 +137,13 @@ class Selector:
             stack = stack.adding(chosen[wanted.name])
             waiting += self.dependencies(chosen[wanted.name])
         return self._selection(chosen)
+
+    def _faults(self, component: Component) -> int:
+        """How much fails in it and in its own dependencies, which tells the variants of one release apart."""
+        parts = (component, *(self.options(needed)[0].component for needed in self.dependencies(component)))
+        return sum(
+            issue.outcome == "no" for one in parts for issue in judge_package(one, self.host, self.catalog)
+        )
 
     def _selection(self, chosen: Mapping[str, Component]) -> Selection:
         named = [wanted.name for wanted in self.wanted]

@@ -57,8 +57,10 @@ def _no_release(component: Component, stack: Stack, catalog: Catalog) -> Iterato
     elif not versions:
         return
     elif any(matches(allowed, version) for version in versions):
-        main = catalog.main_library(name)
-        if is_source_only(name, catalog) or (
+        main, recipe = catalog.main_library(name), catalog.recipe(name, component.version)
+        if is_source_only(name, catalog) and recipe and not (recipe.package or recipe.repository):
+            yield _not_judged(details.NotJudged(name, "no code"))
+        elif is_source_only(name, catalog) or (
             main and main.gpu_code == "none" and _has_source(component, stack, catalog)
         ):
             yield _not_judged(details.NotJudged(name, "source only"))

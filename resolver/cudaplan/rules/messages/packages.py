@@ -10,6 +10,7 @@ _LOOSEN = "Loosen one of them."
 _NOT_JUDGED = {
     "not catalogued": "it is not in the facts",
     "conda": "it comes from conda, whose builds of it are not in the facts",
+    "no code": "that release has no compiled GPU code to judge it by",
     "older": "that release is older than the facts",
     "address": "it comes from an address of its own",
     "source only": "the installer takes that release's source",

@@ -1,0 +1,262 @@
+"""GPU packages are chosen together with torch, CUDA and Python."""
+
+import json
+import time
+
+import pytest
+from packaging.version import Version
+
+from cudaplan import InputError, resolve
+from cudaplan.catalog import shipped
+from cudaplan.catalog.site import load_site
+from cudaplan.model.answer import Request
+from cudaplan.resolution import Resolver
+
+
+def versions(answer):
+    return {component.name: component.version for component in answer.plan.components}
+
+
+def codes(answer, *severities):
+    return [(f.code, f.package) for f in answer.findings if f.severity in (severities or ("error",))]
+
+
+@pytest.mark.parametrize(
+    ("query", "torch", "packages"),
+    [
+        ("H100, driver 535: vllm", None, ["vllm"]),
+        ("A100 flash-attn xformers", None, ["flash-attn", "xformers"]),
+        ("RTX 4090 jax", "none", ["jax"]),
+        ("jax[cuda12] 0.4.38 on a T4", "none", ["jax[cuda12]==0.4.38.*"]),
+        ("A100 jax torch 2.8", "==2.8.*", ["jax"]),
+        ("A100 jax vllm>=0.8, <0.10", None, ["jax", "vllm<0.10,>=0.8"]),
+        ("vLLM 2 x A100", None, ["vllm"]),
+        ("vllm 3090", None, ["vllm"]),
+        ("Flash Attention 2 with an H100", None, ["flash-attn==2.*"]),
+        ("A100 pytorch3d, torch_scatter 2.1 or newer", None, ["pytorch3d", "torch-scatter>=2.1"]),
+        ("A100 cupy-cuda12x==13.6.0", "none", ["cupy-cuda12x==13.6.0"]),
+    ],
+)
+def test_free_text_names_packages(query, torch, packages):
+    request = resolve(query).request
+    assert (request.torch, list(request.packages), len(request.gpus)) == (torch, packages, 1)
+
+
+def test_an_unknown_word_is_not_called_a_gpu():
+    with pytest.raises(InputError, match="GPU package.*--package") as refusal:
+        resolve("A100 xformer")
+    assert "xformers" in refusal.value.candidates
+
+
+def test_the_query_adds_to_the_fields_and_a_field_wins_for_one_package():
+    request = resolve(
+        "T4, torch.compile, torchvision 0.20, bnb", needs=["extensions"], packages=["torchvision"]
+    ).request
+    assert {"compile", "extensions"} <= set(request.needs)
+    assert sorted(request.packages) == ["bitsandbytes", "torchvision"]
+
+
+def test_a_package_in_the_field_alone_keeps_torch():
+    assert resolve("A100", packages=["jax"]).plan.torch
+    plan = resolve("A100 jax").plan
+    assert (plan.torch, plan.nvrtc, plan.arch_list) == (None, None, None)
+    assert not any(text.startswith("torch") for text in plan.requirements)
+
+
+@pytest.mark.parametrize(
+    ("query", "start"),
+    [
+        ("A100 jax", "jax[cuda13]=="),
+        ("A100 jax driver 550", "jax[cuda12]=="),
+        ("V100 jax", "jax[cuda12]=="),
+        ("A100 jax cuda 12", "jax[cuda12]=="),
+        ("K80 cupy", "cupy-cuda11x=="),
+        ("A100 cupy torch 2.5.1", "cupy-cuda12x=="),
+        ("A100 tensorflow", "tensorflow[and-cuda]=="),
+    ],
+)
+def test_a_bare_name_gets_the_variant_that_fits(query, start):
+    assert any(text.startswith(start) for text in resolve(query).plan.requirements)
+
+
+def test_the_package_named_first_gets_its_newest_release():
+    first, second = (
+        versions(resolve("A100", packages=names)) for names in (["vllm", "xformers"], ["xformers", "vllm"])
+    )
+    assert Version(first["vllm"]) >= Version(second["vllm"])
+    assert Version(second["xformers"]) >= Version(first["xformers"])
+    assert versions(resolve("A100 vllm>=0.8.5 oldest"))["vllm"] == "0.8.5"
+
+
+def test_the_answer_says_why_the_newest_release_was_passed_over():
+    held = next(finding for finding in resolve("V100 vllm").findings if finding.code == "held_back")
+    assert held.package == "vllm"
+    assert "no code for sm_70" in held.message
+
+
+def test_a_dependency_is_followed_and_an_optional_one_only_warns():
+    assert ("extension_missing_arch", "xformers") in codes(resolve("V100 vllm==0.10.2"))
+    answer = resolve("V100 vllm==0.19.1")
+    assert answer.status == "ok"
+    assert ("package_unsupported_gpu", "flashinfer-python") in codes(answer, "warning")
+    assert resolve("V100 vllm==0.19.1 flashinfer").status == "impossible"
+
+
+def test_a_dependency_that_was_never_published_is_not_passed_as_older():
+    assert resolve("A100 jax[cuda13]==0.7.1").status == "impossible"
+
+
+@pytest.mark.parametrize(
+    ("package", "status", "code"),
+    [
+        ("vllm==99.0", "unknown", "not_known"),
+        ("vllm==0.9.0rc1", "unknown", "not_known"),
+        ("vllm==0.6.7", "impossible", "no_such_build"),
+        ("tensorflow==2.0.0", "ok", "not_judged"),
+        ("timm", "ok", "not_judged"),
+    ],
+)
+def test_what_the_facts_lack_never_counts_as_working(package, status, code):
+    answer = resolve("A100", packages=[package])
+    assert answer.status == status
+    assert (code, package.partition("=")[0]) in [
+        (finding.code, finding.package) for finding in answer.findings
+    ]
+
+
+def test_the_command_names_what_it_did_not_judge_beside_its_verdict(run):
+    assert run("A100", "--package", "timm").stdout.splitlines()[1] == "Not judged: timm"
+
+
+def test_ptx_is_enough_for_a_package_and_raises_the_drivers_floor():
+    answer = resolve("H100 ctranslate2==4.9.4")
+    assert (answer.status, answer.gpus[0].min_driver) == ("ok", "570")
+    assert ("ptx_fallback", "ctranslate2") in codes(answer, "warning")
+
+
+def test_runtime_libraries_that_a_wheel_does_not_declare_are_added():
+    plan = resolve("T4 onnxruntime-gpu==1.18.1").plan
+    assert {"nvidia-cudnn-cu11==8.*", "nvidia-cublas-cu11"} <= set(plan.requirements)
+    assert "LD_LIBRARY_PATH" in plan.commands[-1]
+
+
+def test_packages_agree_on_cudnn():
+    assert Version(resolve("A100", packages=["ctranslate2==4.4.0"]).plan.torch) < Version("2.4")
+    assert codes(resolve("A100 torch 2.5.1 ctranslate2==4.4.0"))[0][1] == "ctranslate2"
+
+
+@pytest.mark.parametrize(("gpu", "capped"), [("V100", True), ("T4", False)])
+def test_cudnn_is_capped_before_turing(gpu, capped):
+    assert ("nvidia-cudnn-cu12<9.11" in resolve(f"{gpu} jax[cuda12]").plan.requirements) == capped
+
+
+def test_a_wheel_built_for_the_old_cpp_abi_gets_a_torch_that_has_it():
+    assert resolve("A100 xformers==0.0.29.post2", cuda="12.6").status == "impossible"
+    assert resolve("A100 xformers==0.0.29.post2", installer="conda").plan.source == "pypi"
+
+
+def test_a_source_package_is_built_with_its_own_requirements_and_variable():
+    plan = resolve("RTX 3090, H100", packages=["flash-attn==2.8.3.post2"]).plan
+    assert plan.extension_packages == ("flash-attn==2.8.3.post2",)
+    assert plan.env["FLASH_ATTN_CUDA_ARCHS"] == "80;90"
+    assert {"packaging", "psutil", "ninja"} <= set(plan.requirements)
+    assert plan.nvcc == plan.cuda
+    assert [one.kind for one in plan.components] == ["wheel", "source"]
+
+
+def test_a_package_that_pypi_lacks_comes_from_its_repository_under_its_own_name():
+    plan = resolve("T4, A100 tiny-cuda-nn").plan
+    assert plan.extension_packages[0].startswith("tinycudann @ git+")
+    assert plan.env["TCNN_CUDA_ARCHITECTURES"] == "75;80"
+
+
+def test_as_of_passes_over_later_releases():
+    answer = resolve("A100 vllm", as_of="2024-06-30")
+    assert (versions(answer)["vllm"], answer.plan.torch, answer.plan.python) == (
+        "0.5.0.post1",
+        "2.3.0",
+        "3.11",
+    )
+    assert resolve("A100", as_of="2024-06-30").plan.torch == "2.3.1"
+    with pytest.raises(InputError, match="not a date"):
+        resolve("A100", as_of="June")
+
+
+def test_the_default_python_is_a_year_old_and_the_others_are_listed():
+    plan = resolve("A100 torch 2.16").plan
+    assert (plan.python, plan.pythons[-1]) == ("3.14", "3.15")
+    assert all(resolve("A100 torch 2.16", python=python).status == "ok" for python in plan.pythons)
+
+
+@pytest.mark.parametrize(
+    ("query", "change"),
+    [
+        ("RTX 5090 torch 2.5.1 torchvision 0.20.1", "use torch 2.7.1 and torchvision 0.22.1"),
+        ("RTX 5090 torch 2.5.1, driver 550", "use torch 2.7.1 and driver 570"),
+        ("RTX 5090 vllm==0.8.5", "use vllm 0.9.0"),
+        ("A100 torch 2.1 xformers==0.0.28", "use xformers 0.0.23.post1"),
+    ],
+)
+def test_alternatives_may_change_a_package_or_two_things(query, change):
+    assert change in [alternative.change for alternative in resolve(query).alternatives]
+
+
+def test_a_plans_request_holds_against_later_facts(tmp_path):
+    before = resolve("A100 xformers bitsandbytes"), resolve("A100")
+    (tmp_path / "builds.csv").write_text(
+        "torch,cuda,source,os,machine,targets,pythons,reference,evidence\n"
+        "2.16.1,12.8,pypi,linux,x86_64,sm_80,3.14,us,documented\n"
+    )
+    later = Resolver(load_site(tmp_path))
+    for answer in before:
+        assert later.resolve(answer.request).plan.torch == "2.16.1"
+        assert later.resolve(answer.plan.request).plan == answer.plan
+
+
+def test_a_sites_wheel_wins_over_a_source_build_for_the_torch_that_it_suits(tmp_path):
+    url = "http://127.0.0.1/flash_attn-2.8.3-cp312-cp312-linux_x86_64.whl"
+    (tmp_path / "sources.csv").write_text(
+        "name,kind,title,address,reference,evidence\nlab,wheel,Lab,http://127.0.0.1/,us,documented\n"
+    )
+    (tmp_path / "wheels.csv").write_text(
+        "package,version,source,os,machine,pythons,code,targets,cuda,torch_abi,cxx11,built_against,url,reference,evidence\n"
+        f"flash-attn,2.8.3,lab,linux,x86_64,3.12,measured,sm_80,12,unstable,yes,==2.8.*,{url},us,measured\n"
+    )
+    resolver = Resolver(load_site(tmp_path))
+    plan = resolver.resolve(Request(query="A100 flash-attn")).plan
+    assert (plan.torch, plan.python, plan.nvcc) == ("2.8.0", "3.12", None)
+    assert f"flash-attn @ {url}" in plan.requirements
+    other = resolver.resolve(Request(query="A100 flash-attn torch 2.9")).plan
+    assert other.extension_packages
+    assert other.nvcc
+
+
+def test_the_command_says_when_the_facts_are_old(run, monkeypatch):
+    harvested = time.mktime(time.strptime(shipped().facts_date, "%Y-%m-%d"))
+    for days, says in ((80, False), (100, True)):
+        monkeypatch.setattr(time, "time", lambda days=days: harvested + days * 24 * 3600)
+        assert ("over 90 days ago" in run("T4").stdout) == says
+    assert resolve("T4").facts_date == shipped().facts_date
+
+
+def test_a_packages_releases_run_just_where_resolve_says_so(run, api):
+    printed = run("package", "xformers", "--gpu", "V100", "--driver", "535", "--json").stdout
+    assert printed == api.get("/v1/packages/xformers?gpu=V100&driver=535").text
+    releases = {release["version"]: release for release in json.loads(printed)["releases"]}
+    assert (releases["0.0.30"]["runs"], releases["0.0.30"]["torch"]) == ("yes", "==2.7.0")
+    assert releases["0.0.31"]["runs"] == "no"
+    assert "no code for sm_70" in releases["0.0.31"]["findings"][0]["message"]
+    newest = next(version for version, release in releases.items() if release["runs"] == "yes")
+    assert versions(resolve("V100 driver 535 xformers"))["xformers"] == newest
+
+
+def test_every_listed_package_is_understood_in_free_text(api, run):
+    listed = api.get("/v1/packages").json["packages"]
+    for package in listed:
+        for spelling in {package["name"], *package["spellings"]} - {"triton"}:
+            assert Resolver(shipped()).understand(Request(query=f"A100 {spelling}")).understood.packages == (
+                package["name"],
+            )
+    assert len(listed) > 40
+    assert api.get("/v1/packages/xformer").json["candidates"][0] == "xformers"
+    assert run("package", "nothing").exit_code == 2
