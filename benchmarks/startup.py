@@ -1,6 +1,7 @@
 """A whole `cudaplan "RTX 3090 + torch 1.7"` process against `python -c pass`, in turns, with no settings.
 
-The same command with five GPU packages is measured too. Each argument is another checkout to measure in the same rounds, such as an earlier release.
+The same command with five GPU packages is measured too.
+Each argument is another checkout to measure in the same rounds, such as an earlier release.
 """
 
 import compileall

@@ -43,7 +43,7 @@ def test_free_text_names_packages(query, torch, packages):
 
 
 def test_an_unknown_word_is_not_called_a_gpu():
-    with pytest.raises(InputError, match="GPU package.*--package") as refusal:
+    with pytest.raises(InputError, match=r"GPU package.*--package") as refusal:
         resolve("A100 xformer")
     assert "xformers" in refusal.value.candidates
 
@@ -193,7 +193,7 @@ def test_the_default_python_is_a_year_old_and_the_others_are_listed():
     [
         ("RTX 5090 torch 2.5.1 torchvision 0.20.1", "use torch 2.7.1 and torchvision 0.22.1"),
         ("RTX 5090 torch 2.5.1, driver 550", "use torch 2.7.1 and driver 570"),
-        ("RTX 5090 vllm==0.8.5", "use vllm 0.9.0"),
+        ("RTX 5090 vllm==0.8.5", "use vllm 0.9.2"),
         ("A100 torch 2.1 xformers==0.0.28", "use xformers 0.0.23.post1"),
     ],
 )
