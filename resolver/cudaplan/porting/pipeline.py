@@ -10,6 +10,7 @@ from cudaplan.model.answer import Finding, Plan, Request, Status
 from cudaplan.model.project import Project
 from cudaplan.porting import report
 from cudaplan.porting.commands import install_commands
+from cudaplan.porting.diff import unified_diff
 from cudaplan.porting.edits.bounds import Need
 from cudaplan.porting.environments import environments
 from cudaplan.porting.packages import compiles_cuda, from_source, gpu_packages, is_wheel
@@ -89,7 +90,12 @@ def port_each(request: Request, resolver: Resolver, hints: Hints) -> tuple[Proje
 def summarise(whole: Project, outcomes: list[Outcome]) -> Ported:
     texts = {file.name: file.text for outcome in outcomes for file in outcome.selection.project.files}
     files = tuple(
-        PortedFile(name=file.name, text=text, changed=text != file.text)
+        PortedFile(
+            name=file.name,
+            text=text,
+            changed=text != file.text,
+            diff=unified_diff(file.name, file.text, text),
+        )
         for file in whole.files
         for text in [texts.get(file.name, file.text)]
     )

@@ -24,6 +24,8 @@ class PortedFile:
     name: str
     text: str
     changed: bool
+    diff: str = ""
+    """From the text that was given, as `git apply` takes it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -38,7 +38,7 @@ def nvrtc_accepts(stack: Stack, device: Capability, catalog: Catalog) -> Iterato
     cap = _cap(torch, nvrtc, catalog)
     if Target(False, asked.capability) not in accepted:
         refused = details.NvrtcRefuses(torch, nvrtc, asked)
-        source = "nvrtc_caps.csv; NVRTC's targets"
+        source = "the target that this torch asks for; the targets that this NVRTC compiles for"
         yield Issue("nvrtc_unsupported_arch", "no", ("jit",), refused, "torch", device, source)
     elif asked.ptx and cap and cap.note:
         capped = details.NvrtcCapped(nvrtc, asked, cap.note)

@@ -1,6 +1,5 @@
 """A port as text: the patch, and the report that goes to standard error."""
 
-import difflib
 import os
 import re
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from itertools import groupby
 import click
 
 from cudaplan.porting import Change, Ported
+from cudaplan.porting.diff import unified_diff
 from cudaplan_service.cli.output import build_label, finding_lines, heading
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -17,12 +17,7 @@ _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 def patch(name: str, before: str, after: str) -> bytes:
     """As `git apply` and `patch -p1` take it, in the folder where the command ran."""
     path = os.path.relpath(name).replace(os.sep, "/") if os.path.isabs(name) else name.removeprefix("./")
-    old, new = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (before, after))
-    lines = difflib.unified_diff(old, new, f"a/{path}", f"b/{path}")
-    text = "".join(
-        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
-    )
-    return text.encode("utf-8", "surrogateescape")
+    return unified_diff(path, before, after).encode("utf-8", "surrogateescape")
 
 
 def report_lines(ported: Ported, written: bool | None) -> Iterator[str]:
