@@ -5,6 +5,7 @@ FROM ${BASE} AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY data data
+COPY docs docs
 COPY resolver resolver
 COPY service service
 RUN python3 -m venv /opt/cudaplan \
@@ -13,7 +14,9 @@ RUN python3 -m venv /opt/cudaplan \
 FROM ${BASE}
 RUN useradd --uid 10001 --create-home --home-dir /var/lib/cudaplan cudaplan
 COPY --from=build /opt/cudaplan /opt/cudaplan
-ENV PATH="/opt/cudaplan/bin:$PATH" CUDAPLAN_HOME=/var/lib/cudaplan
+ENV CUDAPLAN_HOME=/var/lib/cudaplan
+# GKE mounts the driver and nvidia-smi at /usr/local/nvidia, and sets no path.
+ENV PATH="/opt/cudaplan/bin:$PATH:/usr/local/nvidia/bin" LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 10001
 WORKDIR /var/lib/cudaplan
 EXPOSE 8000

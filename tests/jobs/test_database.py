@@ -3,6 +3,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -83,6 +84,15 @@ def test_resolving_works_while_the_database_does_not(fault, tmp_path):
     assert refused.status_code == 503
     assert "hunter2" not in refused.text and "127.0.0.1" not in refused.text
     assert (tmp_path / "junk").read_text() == "not a database, " * 100
+
+
+@pytest.mark.parametrize(("kind", "warns"), [("nfs4", True), ("lustre", True), ("ext4", False)])
+def test_sqlite_on_a_network_filesystem_is_warned_of(kind, warns, tmp_path, monkeypatch, run):
+    mounts = [("/", "ext4"), (str(tmp_path), "autofs"), (str(tmp_path), kind), (f"{tmp_path}2", "nfs")]
+    found = [SimpleNamespace(mountpoint=place, fstype=fstype) for place, fstype in mounts]
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: found)
+    monkeypatch.setenv("CUDAPLAN_HOME", str(tmp_path / "home"))
+    assert (f"is on {kind}" in run("token", "list").stderr) == warns
 
 
 def test_a_database_that_hangs_holds_only_a_few_threads(make_service, monkeypatch):

@@ -6,11 +6,12 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from cudaplan.errors import OutsideError
+from cudaplan.errors import InputError, OutsideError
 from cudaplan_service.launcher.loop import Launcher
 from cudaplan_service.launcher.scheduler import WorkerSpec
 from cudaplan_service.launcher.slurm import Slurm
-from cudaplan_service.settings import load_settings
+from cudaplan_service.settings import Settings, load_settings
+from cudaplan_service.settings.jobs import JobSettings, LauncherSettings, SlurmSettings
 from tests.jobs.rig import ASKED, offer, until
 from tests.jobs.stand_in import calls
 
@@ -162,6 +163,40 @@ def test_the_batch_script_keeps_text_as_text_and_the_token_off_the_command_line(
     printed = subprocess.run(["sh", "-c", slurm.script(spec)], capture_output=True, text=True).stdout
     assert printed.splitlines() == [*spec.arguments, "--token-file", "-", "secret"]
     assert not {"CUDAPLAN_JOBS__TOKEN", "CUDAPLAN_JOBS__DATABASE"} & set(slurm._environ)
+
+
+def slurm_with(options=(), **limits):
+    own = SlurmSettings(gpus={"t4": "T4"}, options=options)
+    return Slurm("x", Settings(jobs=JobSettings(slurm=own, launcher=LauncherSettings(**limits))), "own")
+
+
+def test_of_sbatchs_own_variables_only_the_sites_defaults_reach_it(monkeypatch):
+    kept = {"SBATCH_ACCOUNT", "SBATCH_QOS", "SLURM_CONF"}
+    dropped = {"SBATCH_EXPORT", "SBATCH_CLUSTERS", "SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_MEM_PER_GPU"}
+    for name in kept | dropped:
+        monkeypatch.setenv(name, "1")
+    assert (kept | dropped) & set(slurm_with()._environ) == kept
+
+
+@pytest.mark.parametrize(
+    ("options", "limits", "asked"),
+    [
+        ((), {}, {"--mem", "--cpus-per-task"}),
+        (("--mem-per-gpu=8G",), {}, {"--mem-per-gpu", "--cpus-per-task"}),
+        (("--mem-per-cpu", "2G", "--cpus-per-gpu=8"), {}, {"--mem-per-cpu", "--cpus-per-gpu"}),
+        ((), {"memory_gb": 0}, {"--cpus-per-task"}),
+    ],
+)
+def test_memory_and_processors_are_asked_for_in_one_way(options, limits, asked):
+    spec = WorkerSpec(launch="0" * 16, gpu="t4", server="http://h", token="secret", prepared=None)
+    sent = {option.partition("=")[0] for option in slurm_with(options, **limits).options(spec)}
+    assert {option for option in sent if option.startswith(("--mem", "--cpus"))} == asked
+
+
+@pytest.mark.parametrize("option", ["--wait", "-W", "--clusters=other", "-Mother", "--array=1-4"])
+def test_an_option_that_hides_jobs_or_blocks_sbatch_is_refused(option):
+    with pytest.raises(InputError, match=r"jobs\.slurm\.options"):
+        slurm_with((option,))
 
 
 @pytest.mark.parametrize(

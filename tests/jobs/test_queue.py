@@ -38,8 +38,8 @@ def test_a_verification_goes_from_202_to_a_proof(service):
     assert (proof["id"], proof["verdict"], proof["gpu"]) == (queued["id"], "verified", "NVIDIA A10")
     assert (proof["driver"], proof["date"]) == ("535.104.05", finished["finished_at"])
     with service.app.test_request_context():
-        assert [vars(found) for found in proofs_of(plan)] == [proof]
-        assert proofs_of("0" * 16) == ()
+        assert [vars(found) for found in proofs_of(plan, False)] == [proof]
+        assert proofs_of("0" * 16, False) == ()
 
 
 def test_each_distinct_capability_has_one_job_and_the_worst_decides(service):
@@ -335,3 +335,24 @@ def test_a_report_must_be_about_its_job(make_service):
     assert service.finish(job, summary="caf\udce9 \x00 é", gpu="\x1b[2J\x00T4")[0] == 200
     (row,) = service.call("GET", "/v1/verifications")[1]["verifications"]
     assert (service.show(row["id"])["summary"], row["gpu"]) == ("caf? \x00 é", "[2J T4")
+
+
+def test_a_queued_job_says_why_it_waits(service):
+    def waiting(id):
+        (job,) = service.show(id)["jobs"]
+        return job["waiting"], job["summary"]
+
+    first, second = service.submit(), service.submit(force=True)
+    why, summary = waiting(first)
+    assert (why["reason"], "cudaplan worker" in summary, bool(why["expires_at"])) == ("no_worker", True, True)
+    assert service.claim(offer("7.5")) is None
+    why, summary = waiting(first)
+    assert why["reason"] == "no_fitting_worker" and "capability 8.6" in why["needs"] and "(7.5)" in summary
+    third = service.submit(force=True)
+    service.claim()
+    assert waiting(first)[0] is None
+    assert [(why["reason"], why["ahead"], why["expires_at"]) for why, _ in map(waiting, (second, third))] == [
+        ("busy", 0, None),
+        ("busy", 1, None),
+    ]
+    assert service.show(service.submit("locks"), "locks")["waiting"]["reason"] == "busy"

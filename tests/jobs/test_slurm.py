@@ -108,12 +108,14 @@ def scenario(system, slurm, folder):
         "SLURM__ACCOUNT": "lab",
         "SLURM__COMMAND": ",".join(STAND_IN),
         "LAUNCHER__CPUS": "1",
-        "LAUNCHER__MEMORY_GB": "1",
+        "SLURM__OPTIONS": "--mem-per-gpu=1G",
     }
+    # A user's profile may set these. Each would break the launcher if it reached sbatch.
+    profile = {"SBATCH_EXPORT": "NONE", "SBATCH_WAIT": "1", "SBATCH_CLUSTERS": "other"}
 
     def launcher(**more):
         variables = {f"CUDAPLAN_JOBS__{name}": value for name, value in (settings | more).items()}
-        return system.spawn(*STAND_IN, "launcher", "--server", system.url, **variables)
+        return system.spawn(*STAND_IN, "launcher", "--server", system.url, **variables, **profile)
 
     def queue():
         return sorted(

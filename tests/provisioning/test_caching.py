@@ -54,7 +54,7 @@ def test_verifications_are_attached_and_change_nothing_else(api, monkeypatch):
     none_yet = api.get("/v1/resolve?q=T4&include=verifications")
     assert none_yet.json == plain | {"verifications": []}
     unknown = dict.fromkeys(Proof.__dataclass_fields__)
-    monkeypatch.setattr(route, "proofs_of", lambda plan: (Proof(**unknown | {"plan": plan}),))
+    monkeypatch.setattr(route, "proofs_of", lambda plan, with_private: (Proof(**unknown | {"plan": plan}),))
     proved = api.get(
         "/v1/resolve?q=T4&include=verifications", headers={"If-None-Match": none_yet.headers["ETag"]}
     )

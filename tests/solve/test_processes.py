@@ -74,6 +74,16 @@ with scratch_folder(pathlib.Path(sys.argv[1])) as folder:
     assert not list(tmp_path.glob("run-*"))
 
 
+def test_another_machines_folder_is_left_alone_though_its_lock_cannot_be_seen(tmp_path):
+    live, forgotten = tmp_path / "run-0123abcd-live", tmp_path / "run-0123abcd-forgotten"
+    for folder in (live, forgotten):
+        folder.mkdir()
+        (folder / ".claim").touch()
+    os.utime(forgotten, (0, 0))
+    with scratch_folder(tmp_path):
+        assert (live.exists(), forgotten.exists()) == (True, False)
+
+
 def test_the_log_keeps_its_start_and_its_end(tmp_path):
     log = Log(2000)
     program = "import sys; [print(n) for n in range(5000)]; sys.stdout.buffer.write(b'x' * 300000 + b'\\n\\xff end')"

@@ -56,10 +56,10 @@ def database() -> Database:
     return jobs.database
 
 
-def proofs_of(plan_id: str) -> tuple[Proof, ...]:
+def proofs_of(plan_id: str, with_private: bool) -> tuple[Proof, ...]:
     """The newest 50 results for a plan. Raises OutsideError if the database is down."""
     with database().reading() as tx:
-        return proofs.listed(tx, plan=plan_id, state="finished").verifications
+        return proofs.listed(tx, plan=plan_id, state="finished", with_private=with_private).verifications
 
 
 def wait_for_change(kind: Kind, submission: str, query: WaitQuery) -> None:
@@ -69,10 +69,9 @@ def wait_for_change(kind: Kind, submission: str, query: WaitQuery) -> None:
         return
     try:
         deadline = time.monotonic() + query.wait
-        with database().reading() as tx:
-            submission_of(tx, kind, submission)
         while time.monotonic() < deadline:
             with database().reading() as tx:
+                submission_of(tx, kind, submission)
                 revision, ended = revision_of(tx, submission)
             if ended or (query.after is not None and revision > query.after):
                 return

@@ -3,12 +3,14 @@
 import re
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any, TypeVar
 
 import click
 
 from cudaplan.errors import InputError, OutsideError, shown
 from cudaplan.model.answer import Request
+from cudaplan.serialize import to_dict
 from cudaplan_service.client import Client
 from cudaplan_service.jobs.credentials import connect, required_token
 from cudaplan_service.jobs.views import LockJob, Verification
@@ -21,6 +23,10 @@ _PENDING = ("queued", "running")
 # Short, because a job that no worker can take changes its summary, but not its revision, when one appears.
 _WAIT_SECONDS = 20
 _OUTAGE_SECONDS = 600
+
+
+class _TokenNeededError(InputError):
+    """The server shows this job only to a valid token."""
 
 
 def verification(
@@ -80,7 +86,9 @@ def verification_lines(job: Verification) -> Iterator[str]:
 
 
 def _body(request: Request | None, force: bool) -> dict[str, Any]:
-    return {name: value for name, value in (vars(request or Request()) | {"force": force}).items() if value}
+    return {
+        name: value for name, value in (to_dict(request or Request()) | {"force": force}).items() if value
+    }
 
 
 def _follow(
@@ -92,15 +100,20 @@ def _follow(
     id: str | None,
     wait: bool,
 ) -> Job:
-    # Reading needs no token, so none is sent.
-    with connect(server) as client:
-        if body is None:
-            job = _fetch(client, kind, resource, id or "")
-        else:
-            with connect(server, required_token(server, settings, "submit")) as sender:
-                # Unless it is forced, a second POST finds the first one's job.
-                response = sender._call("POST", f"/v1/{resource}", json=body, repeatable="force" not in body)
+    with ExitStack() as stack:
+        # A job is looked up with no token at first: most need none, and the server may be anyone's.
+        token = required_token(server, settings, "submit") if body is not None else None
+        client = stack.enter_context(connect(server, token))
+        if body is not None:
+            # Unless it is forced, a second POST finds the first one's job.
+            response = client._call("POST", f"/v1/{resource}", json=body, repeatable="force" not in body)
             job = client._read(kind, response)
+        else:
+            try:
+                job = _fetch(client, kind, resource, id or "")
+            except _TokenNeededError:
+                client = stack.enter_context(connect(server, required_token(server, settings, "submit")))
+                job = _fetch(client, kind, resource, id or "")
         if not wait:
             return job
         try:
@@ -114,7 +127,9 @@ def _fetch(client: Client, kind: type[Job], resource: str, id: str, **params: in
     if not re.fullmatch(r"[0-9a-f]{1,64}", id):
         raise InputError(f"{shown(id)} is not a job's id.", field="id")
     path = f"/v1/{resource}/{id}"
-    response = client._call("GET", path, params=params, timeout=_WAIT_SECONDS + 30, accept=(404,))
+    response = client._call("GET", path, params=params, timeout=_WAIT_SECONDS + 30, accept=(401, 404))
+    if response.status_code == 401:
+        raise _TokenNeededError(str(client._error(response)))
     if response.status_code == 404:
         raise InputError(f"{client.url} has no {resource.removesuffix('s')} {id}.", field="id")
     return client._read(kind, response)

@@ -6,6 +6,7 @@ nothing, and every step of the queue can be reasoned about as if it ran alone.
 
 import logging
 import os
+import re
 import sqlite3
 import threading
 import time
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import psutil
 from sqlalchemy import URL, Connection, Engine, Row, create_engine, exc, inspect, make_url
 
 from cudaplan.errors import InputError, OutsideError
@@ -33,6 +35,7 @@ _POSTGRES_LIMITS = f"""
 _POSTGRES_NOW = "SELECT CAST(extract(epoch FROM clock_timestamp()) AS float8)"
 _POSTGRES_LOCK = f"{_POSTGRES_NOW} FROM pg_advisory_xact_lock({int.from_bytes(b'cudaplan')})"
 _POSTGRES_DEFAULTS = {"connect_timeout": "3", "tcp_user_timeout": "15000", "keepalives_idle": "10"}
+_NETWORK_FILESYSTEMS = re.compile("nfs|cifs|smb|lustre|beegfs|gpfs|ceph|gluster|panfs|weka|sshfs|^afs")
 
 JobRow = Row[Any]
 log = logging.getLogger("cudaplan.jobs")
@@ -180,8 +183,24 @@ def _open_sqlite(path: str) -> sqlite3.Connection:
     return connection
 
 
+def _network_filesystem(folder: Path) -> str | None:
+    """SQLite's write-ahead log needs memory that all of its users share, and so one host."""
+    real = folder.resolve()
+    above = [mount for mount in psutil.disk_partitions(all=True) if real.is_relative_to(mount.mountpoint)]
+    # Of two mounts in one place, such as autofs and then NFS, the later one is in use.
+    mount = max(reversed(above), key=lambda mount: len(mount.mountpoint), default=None)
+    return mount.fstype if mount and _NETWORK_FILESYSTEMS.search(mount.fstype) else None
+
+
 def _create_file(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
+    if kind := _network_filesystem(path.parent):
+        log.warning(
+            "The SQLite database %s is on %s, where a second host that opens it can corrupt it. "
+            "Set jobs.database to a file on a local disk, or to PostgreSQL.",
+            path,
+            kind,
+        )
     # SQLite does not wait its turn for a change of journal mode.
     with filelock.FileLock(f"{path}.lock", timeout=_WAIT_SECONDS):
         # Only a new file is opened here: closing a descriptor drops this process's SQLite locks on it.

@@ -16,7 +16,6 @@ from cudaplan_service.jobs.messages import (
     Claim,
     Heartbeat,
     JobProgress,
-    Offer,
     Outcome,
     Prepared,
     Solved,
@@ -58,7 +57,7 @@ def claim_launched(tx: Transaction, job_id: str, asked: Claim, catalog: Catalog)
     fail_attempt(
         tx,
         job,
-        f"The job needs {demands}, but was started on {asked.worker}, with {_described(asked.offer)}.",
+        f"The job needs {demands}, but was started on {asked.worker}, with {asked.offer}.",
     )
     return None
 
@@ -92,6 +91,8 @@ def reuse(tx: Transaction, job_id: str, solved: Solved) -> bool:
     same = select(jobs).where(
         jobs.c.lock_digest == solved.lock, jobs.c.check_key == job.check_key, is_fresh(tx)
     )
+    if not job.private:
+        same = same.where(~jobs.c.private)
     if job.depth == "run":
         same = same.where(jobs.c.driver.is_not(None), jobs.c.driver == solved.driver)
     earlier = tx.connection.execute(same.order_by(jobs.c.proved_at.desc()).limit(1)).first()
@@ -172,14 +173,6 @@ def _assign(tx: Transaction, job: JobRow, asked: Claim) -> Assignment:
         forced=job.forced,
         allow_sdists=tx.settings.allow_sdists,
         lease_seconds=seconds,
-    )
-
-
-def _described(offer: Offer) -> str:
-    gpus = ", ".join(dict.fromkeys(f"{gpu.name} ({gpu.capability})" for gpu in offer.gpus)) or "no GPU"
-    return (
-        f"{gpus}, driver {offer.driver or 'none'}, {offer.os} on {offer.machine}, "
-        f"glibc {offer.glibc or 'unknown'}, nvcc {' '.join(offer.toolkits or ()) or 'none'}"
     )
 
 

@@ -45,6 +45,13 @@ class Offer(BaseModel):
     sdists: bool = False
     cpu_jobs: bool = True
 
+    def __str__(self) -> str:
+        gpus = ", ".join(dict.fromkeys(f"{gpu.name} ({gpu.capability})" for gpu in self.gpus)) or "no GPU"
+        return (
+            f"{gpus}, driver {self.driver or 'none'}, {self.os} on {self.machine}, "
+            f"glibc {self.glibc or 'unknown'}, nvcc {' '.join(self.toolkits or ()) or 'none'}"
+        )
+
 
 class Claim(BaseModel):
     worker: WorkerName

@@ -10,6 +10,7 @@ from cudaplan_service.jobs.views import Proof, ProofList, timestamp
 def listed(
     tx: Transaction,
     *,
+    with_private: bool,
     plan: str | None = None,
     state: str | None = None,
     before: str | None = None,
@@ -21,6 +22,8 @@ def listed(
         *(jobs.c[name] for name in brief), jobs.c.created_at, jobs.c.proved_at, submission.label("submission")
     )
     query = query.where(jobs.c.kind == "verification")
+    if not with_private:
+        query = query.where(~jobs.c.private)
     if plan:
         query = query.where(jobs.c.plan_id == plan)
     if state:

@@ -11,10 +11,10 @@ from cudaplan.catalog import Catalog
 from cudaplan.model.answer import Plan, Request
 from cudaplan_service.jobs.database import JobRow, Transaction
 from cudaplan_service.jobs.errors import NoSuchJobError
-from cudaplan_service.jobs.matching import live_offers, needs_of
 from cudaplan_service.jobs.messages import JobProgress, Kind
-from cudaplan_service.jobs.schema import PENDING, jobs, parts, submissions
-from cudaplan_service.jobs.views import CapabilityJob, LockJob, Verification, timestamp
+from cudaplan_service.jobs.schema import jobs, parts, submissions
+from cudaplan_service.jobs.views import CapabilityJob, LockJob, Verification, Waiting, timestamp
+from cudaplan_service.jobs.waiting import waiting_of, waiting_summary
 from cudaplan_service.solve.result import Lock
 from cudaplan_service.verify.report import Report
 
@@ -32,6 +32,12 @@ def submission_of(tx: Transaction, kind: Kind, submission: str) -> Row[Any]:
     raise NoSuchJobError(
         f"There is no such {kind}. Records are kept for up to {tx.settings.keep_days:g} days."
     )
+
+
+def is_private(tx: Transaction, kind: Kind, submission: str) -> bool:
+    submission_of(tx, kind, submission)
+    own = select(jobs.c.private).join(parts).where(parts.c.submission_id == submission)
+    return any(tx.connection.execute(own).scalars())
 
 
 def revision_of(tx: Transaction, submission: str) -> tuple[int, bool]:
@@ -56,7 +62,7 @@ def verification(tx: Transaction, submission: str, catalog: Catalog) -> Verifica
     drivers = {report.driver for report in reports if report.driver}
     notes = [note for report in reports for note in report.notes]
     notes += [
-        f"The worker tried plan {report.plan.id} (torch {report.plan.torch}, CUDA {report.plan.cuda}), "
+        f"The worker tried plan {report.plan.id} ({_described(report.plan)}), "
         f"not the server's plan {asked.id}."
         for report in reports
         if report.plan and report.plan.id != asked.id
@@ -83,20 +89,25 @@ def verification(tx: Transaction, submission: str, catalog: Catalog) -> Verifica
 def lock_job(tx: Transaction, submission: str, catalog: Catalog) -> LockJob:
     head = submission_of(tx, "lock", submission)
     (job,) = _jobs_of(tx, submission)
-    progress = _progress_of(job)
+    progress, waiting = _progress_of(job), waiting_of(tx, job, catalog)
     fields: dict[str, Any] = {
         "status": job.verdict,
         "plan": PLAN.validate_json(head.plan),
         "log": progress.log,
+        "waiting": waiting,
     }
     if job.result:
         lock = LOCK.validate_json(job.result)
         summary = f"Locked {len(lock.packages)} packages." if lock.locked else f"Not locked: {lock.status}."
         fields = dict(vars(lock))
     else:
-        summary = _summary(tx, job, progress, catalog)
+        summary = _summary(job, progress, waiting)
     fields["request"] = REQUEST.validate_json(head.request)
     return LockJob(id=submission, state=job.state, summary=summary, **_times(head, [job]), **fields)
+
+
+def _described(plan: Plan) -> str:
+    return f"torch {plan.torch}, CUDA {plan.cuda}" if plan.torch else f"no torch, CUDA {plan.cuda}"
 
 
 def _jobs_of(tx: Transaction, submission: str) -> Sequence[JobRow]:
@@ -118,13 +129,14 @@ def _progress_of(job: JobRow) -> JobProgress:
 
 def _capability_job(tx: Transaction, job: JobRow, catalog: Catalog) -> CapabilityJob:
     report = REPORT.validate_json(job.result) if job.result else None
-    progress = _progress_of(job)
+    progress, waiting = _progress_of(job), waiting_of(tx, job, catalog)
     return CapabilityJob(
         id=job.id,
         capability=job.capability,
         state=job.state,
         verdict=job.verdict,
-        summary=report.summary if report else _summary(tx, job, progress, catalog),
+        summary=report.summary if report else _summary(job, progress, waiting),
+        waiting=waiting,
         lost_attempts=job.losses,
         worker=job.worker,
         stage=progress.stage if job.state == "running" else None,
@@ -134,22 +146,13 @@ def _capability_job(tx: Transaction, job: JobRow, catalog: Catalog) -> Capabilit
     )
 
 
-def _summary(tx: Transaction, job: JobRow, progress: JobProgress, catalog: Catalog) -> str:
-    if job.state not in PENDING:
+def _summary(job: JobRow, progress: JobProgress, waiting: Waiting | None) -> str:
+    if waiting:
+        return waiting_summary(job, waiting)
+    if job.state != "running":
         return str(job.note)
-    if job.state == "running":
-        return (
-            f"Worker {job.worker} is at `{progress.stage}`."
-            if progress.stage
-            else f"Worker {job.worker} took it."
-        )
-    if job.launcher:
-        return str(job.note or f"Launcher {job.launcher} is submitting it.")
-    demands = needs_of(job.demands)
-    if any(demands.met_by(offer, catalog) for offer in live_offers(tx)):
-        waiting = "Waiting for a worker to be free."
-    else:
-        waiting = (
-            f"No worker can take this job now: it needs {demands}. It expires at {timestamp(job.expires_at)}."
-        )
-    return f"{job.note} {waiting}" if job.note else waiting
+    return (
+        f"Worker {job.worker} is at `{progress.stage}`."
+        if progress.stage
+        else f"Worker {job.worker} took it."
+    )

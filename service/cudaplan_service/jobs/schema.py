@@ -3,9 +3,9 @@
 Times are seconds since 1970 by the database's clock, so that API hosts need not agree on the time.
 """
 
-from sqlalchemy import Boolean, Column, Double, ForeignKey, Index, Integer, MetaData, Table, Text
+from sqlalchemy import Boolean, Column, Double, ForeignKey, Index, Integer, MetaData, Table, Text, false
 
-REVISION = "0001"
+REVISION = "0002"
 PENDING = ("queued", "running")
 
 metadata = MetaData()
@@ -50,6 +50,8 @@ jobs = Table(
     Column("driver", Text),
     # Before `ended_at` where an earlier result was reused.
     Column("proved_at", Double),
+    # It came from a project's files, so only a token can read it.
+    Column("private", Boolean, nullable=False, server_default=false()),
     Index("jobs_by_state", "state", "demands", "created_at"),
     Index("jobs_by_solve_key", "solve_key"),
     Index("jobs_by_plan", "plan_id"),

@@ -15,7 +15,7 @@ from cudaplan.serialize import to_json
 from cudaplan_service.jobs.database import Database, Transaction
 from cudaplan_service.jobs.errors import QueueFullError
 from cudaplan_service.jobs.matching import MachineNeeds, live_offers
-from cudaplan_service.jobs.policy import check_allowed
+from cudaplan_service.jobs.policy import check_allowed, check_plan, from_source
 from cudaplan_service.jobs.schema import PENDING, jobs, parts, submissions
 from cudaplan_service.settings import Settings
 from cudaplan_service.solve.target import glibc_bounds, target_of
@@ -30,7 +30,9 @@ def submit(
     catalog, kind = settings.catalog(), "verification" if depth else "lock"
     capabilities = list(dict.fromkeys(gpu.capability for gpu in answer.gpus))
     # Two GPUs of one capability are the same question.
-    solve_key = _hash(plan.id, replace(answer.request, gpus=tuple(sorted(capabilities))))
+    # The request as understood no longer holds the project. A private job is never shared with a public one.
+    private = bool(request.project)
+    solve_key = _hash(plan.id, replace(answer.request, gpus=tuple(sorted(capabilities))), private)
     wanted = capabilities if depth else [None]
     demands = {capability: _demands(answer, plan, depth, capability, catalog) for capability in wanted}
     with database.writing() as tx:
@@ -48,6 +50,7 @@ def submit(
                     depth=depth,
                     capability=capability,
                     forced=force,
+                    private=private,
                     demands=to_json(needed),
                     solve_key=solve_key,
                     check_key=check_key,
@@ -97,6 +100,7 @@ def _planned(request: Request, settings: Settings) -> tuple[Answer, Plan]:
         why = next((f" {finding.message}" for finding in answer.findings if finding.severity != "note"), "")
         hint = " `allow_limited` accepts it." if answer.status == "limited" else ""
         raise FileRefusedError(f"No job was made, as the request's status is {answer.status}.{why}{hint}")
+    check_plan(answer.plan, settings)
     return answer, answer.plan
 
 
@@ -105,7 +109,7 @@ def _demands(
 ) -> MachineNeeds:
     request = answer.request
     target = target_of(plan, request, catalog)
-    demands = MachineNeeds(sdists=bool(request.extension_packages))
+    demands = MachineNeeds(sdists=bool(request.extension_packages or from_source(plan)))
     if depth:
         ceiling = min(glibc_bounds(plan, "<"), default=None)
         own_nvcc = any(item.name == "nvcc" and not item.conda for item in plan.prerequisites)

@@ -8,6 +8,24 @@ from cudaplan.model.answer import Finding, Plan, Request, Way
 from cudaplan_service.solve.result import Lock, Package, PassedOver, TargetMachine
 from cudaplan_service.verify.report import Depth, Device, Installed, Report, Stage, StageName, State, Verdict
 
+WaitReason = Literal["no_worker", "no_fitting_worker", "busy", "scheduler"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Waiting:
+    """Why a queued job has not started. The job's `summary` says it in words."""
+
+    reason: WaitReason
+    """No worker is connected; none that is can run it; those that can are busy; or Slurm or Kubernetes has it."""
+    needs: str
+    """What a machine must have."""
+    workers: tuple[str, ...]
+    """What the connected workers and launchers have: the first few kinds."""
+    ahead: int
+    """Queued jobs with the same needs that came first."""
+    expires_at: str | None
+    """Null while a worker can take it."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class CapabilityJob:
@@ -19,6 +37,8 @@ class CapabilityJob:
     verdict: Verdict | None
     summary: str
     """The outcome, what is being done, or what the job waits for."""
+    waiting: Waiting | None = None
+    """Null unless the state is `queued`."""
     lost_attempts: int
     worker: str | None
     stage: StageName | None = None
@@ -77,6 +97,8 @@ class LockJob:
     status: Literal["locked", "conflict", "unavailable", "no_plan", "inconclusive"] | None
     """Null unless the state is `finished`. `inconclusive`: the network, the disk or the worker failed."""
     summary: str
+    waiting: Waiting | None = None
+    """Null unless the state is `queued`."""
     digest: str | None = None
     files: dict[str, str] = field(default_factory=dict)
     commands: tuple[str, ...] = ()

@@ -17,6 +17,13 @@ from cudaplan_service.settings import PREFIX, Settings
 _TIMEOUT_SECONDS = 120
 # These would hide jobs from squeue and scancel, and a job that is not seen is submitted again.
 _FILTERS = ("SQUEUE_", "SCANCEL_")
+# sbatch reads options from variables too, and from those of a job that the launcher itself runs in. Only those
+# that say where a job may run are kept: others block sbatch, hide the job, or keep the settings from the worker.
+_OPTION_VARIABLES = ("SBATCH_", "SLURM_MEM_PER_", "SLURM_EXPORT_ENV")
+_SITE_DEFAULTS = {
+    f"SBATCH_{name}" for name in ("ACCOUNT", "CONSTRAINT", "PARTITION", "QOS", "RESERVATION", "WCKEY")
+}
+_BAD_OPTION = re.compile(r"(--clusters?|--wait|--array)(=.*)?|-[MWa].*")
 
 
 class Slurm:
@@ -28,6 +35,10 @@ class Slurm:
                 raise InputError(f"Bad setting jobs.slurm.gpus: {shown(gres)} is not a GRES type.")
         if not self.gpus and not self._limits.cpu_jobs:
             raise InputError('Say which GPU each GRES type is, in [jobs.slurm]: gpus = { a100 = "A100" }.')
+        if option := next(filter(_BAD_OPTION.fullmatch, self._slurm.options), None):
+            raise InputError(
+                f"Bad setting jobs.slurm.options: with {shown(option)}, the launcher cannot follow its jobs."
+            )
         self._prefix = f"cudaplan-{name}-"
         self._logs = Path(settings.home, "slurm").absolute()
         self._keep_seconds = settings.jobs.keep_days * 86400
@@ -52,11 +63,15 @@ class Slurm:
         slurm, limits = self._slurm, self._limits
         options = [
             f"--time={limits.minutes}",
-            f"--cpus-per-task={limits.cpus}",
-            f"--mem={limits.memory_gb}G",
+            "--export=ALL",
             f"--output={str(self._logs).replace('%', '%%')}/%j.log",
             f"--chdir={self._logs}",
         ]
+        # Slurm refuses two ways of asking for the same thing.
+        if not any(option.startswith("--cpus-per-gpu") for option in slurm.options):
+            options.append(f"--cpus-per-task={limits.cpus}")
+        if limits.memory_gb and not any(option.startswith("--mem-per-") for option in slurm.options):
+            options.append(f"--mem={limits.memory_gb}G")
         if partition := slurm.partitions.get(spec.gpu or "", slurm.partition):
             options.append(f"--partition={partition}")
         if slurm.account:
@@ -112,4 +127,8 @@ def _inherited(secret: str) -> dict[str, str]:
         if name.startswith((PREFIX, "SLURM_")) and not name.startswith(withheld)
     }
     variables = scrubbed(os.environ, [secret]) | own
-    return {name: value for name, value in variables.items() if not name.startswith(_FILTERS)}
+    return {
+        name: value
+        for name, value in variables.items()
+        if name in _SITE_DEFAULTS or not name.startswith(_FILTERS + _OPTION_VARIABLES)
+    }

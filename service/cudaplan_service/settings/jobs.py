@@ -25,10 +25,13 @@ class LauncherSettings:
     """The nodes' driver. Without it, jobs that name a driver are left to others."""
     cpus: int = 4
     memory_gb: int = 16
+    """0 asks for none, for clusters that allot memory themselves."""
     minutes: int = 120
 
     def __post_init__(self) -> None:
-        _check_positive(self, "max_jobs", "cpus", "memory_gb", "minutes")
+        _check_positive(self, "max_jobs", "cpus", "minutes")
+        if not 0 <= self.memory_gb < 10**9:
+            raise ValueError("memory_gb must be 0 or more, and below a billion")
         if self.machine not in ("x86_64", "aarch64"):
             raise ValueError("machine must be x86_64 or aarch64")
 
@@ -53,6 +56,8 @@ class KubernetesSettings:
     image: str | None = None
     namespace: str = "cudaplan-jobs"
     node_selector: dict[str, str] = field(default_factory=dict)
+    gpu_selectors: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each of `gpus`, the node labels that find it, in place of GPU Feature Discovery's."""
     runtime_class: str | None = None
     config_map: str | None = None
     """Its entries become the workers' variables."""
@@ -80,6 +85,8 @@ class JobSettings:
     """Characters, for each stage."""
     allow_sdists: bool = False
     """Both the server and the worker must allow it."""
+    require_token: bool = False
+    """Reading jobs and proofs needs a token too, for sites whose package names are private."""
     server: str | None = None
     """The server that workers and launchers ask."""
     token: str | None = None

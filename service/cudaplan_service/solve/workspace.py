@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import socket
 import sys
 import tempfile
 import threading
@@ -28,6 +29,9 @@ from cudaplan_service.solve.errors import FetchError, last_lines, require_space
 Solution = TypeVar("Solution")
 
 _CLAIM = ".claim"
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+# Another machine's folder is left until it is far older than any run.
+_FOREIGN_SECONDS = 3 * 86400
 
 
 def cache_folder(settings: Settings) -> Path:
@@ -40,7 +44,7 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     parent.mkdir(parents=True, exist_ok=True)
     # A folder is in use while its claim is locked. The gate keeps a sweep from seeing one not yet claimed.
     with filelock.FileLock(parent / ".gate"):
-        folder = Path(tempfile.mkdtemp(prefix="run-", dir=parent))
+        folder = Path(tempfile.mkdtemp(prefix=_own_prefix(), dir=parent))
         claim = filelock.FileLock(folder / _CLAIM)
         claim.acquire()
         abandoned = [other for other in parent.glob("run-*") if other != folder and _is_abandoned(other)]
@@ -55,8 +59,19 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def _own_prefix() -> str:
+    """Names this running kernel: on BeeGFS, or Lustre with localflock, no other one sees its locks."""
+    boot = _BOOT_ID.read_text() if _BOOT_ID.exists() else socket.gethostname()
+    return f"run-{hashlib.sha256(boot.encode()).hexdigest()[:8]}-"
+
+
 def _is_abandoned(folder: Path) -> bool:
     try:
+        if (
+            not folder.name.startswith(_own_prefix())
+            and time.time() - folder.stat().st_mtime < _FOREIGN_SECONDS
+        ):
+            return False
         with filelock.FileLock(folder / _CLAIM, timeout=0):
             return True
     except OSError:

@@ -4,7 +4,7 @@ from flask import Response, url_for
 from flask_openapi.blueprint import APIBlueprint
 from pydantic import Field, StrictBool
 
-from cudaplan_service.api.auth import SECURITY, bearer, needs_scope
+from cudaplan_service.api.auth import SECURITY, bearer, check_reader_of, needs_scope
 from cudaplan_service.api.context import json_response, settings
 from cudaplan_service.api.jobs import SubmissionPath, WaitQuery, database, wait_for_change
 from cudaplan_service.api.models import as_request, request_body, result_model
@@ -32,9 +32,10 @@ def locks_post(body: LockBody) -> Response:  # type: ignore[valid-type]
     return response
 
 
-@blueprint.get("/locks/<id>", responses={200: result_model(LockJob), **described(404, 422, 503)})
+@blueprint.get("/locks/<id>", responses={200: result_model(LockJob), **described(401, 403, 404, 422, 503)})
 def locks_get(path: SubmissionPath, query: WaitQuery) -> Response:
     """A lock's progress and files"""
+    check_reader_of("lock", path.id)
     wait_for_change("lock", path.id, query)
     return _respond(path.id)
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from cudaplan.errors import InputError, OutsideError
 from cudaplan.model.answer import Answer
 from cudaplan.render import FORMATS, file_name, render, resolve_for
+from cudaplan_service.api.auth import check_reader
 from cudaplan_service.api.context import json_response, settings
 from cudaplan_service.api.jobs import proofs_of
 from cudaplan_service.api.models import (
@@ -59,7 +60,7 @@ blueprint.components_schemas.update(
 )
 
 
-@blueprint.get("/resolve", responses={200: _ANSWER_OR_FILE, 304: _UNCHANGED, **described(409, 422)})
+@blueprint.get("/resolve", responses={200: _ANSWER_OR_FILE, 304: _UNCHANGED, **described(401, 403, 409, 422)})
 def resolve_get(query: ResolveQuery) -> Response:  # type: ignore[valid-type]
     """Plan an environment"""
     response = _respond(query, query.format, query.include)  # type: ignore[attr-defined]
@@ -71,7 +72,7 @@ def resolve_get(query: ResolveQuery) -> Response:  # type: ignore[valid-type]
     return response
 
 
-@blueprint.post("/resolve", responses={200: _ANSWER_OR_FILE, **described(400, 409, 413, 415, 422)})
+@blueprint.post("/resolve", responses={200: _ANSWER_OR_FILE, **described(400, 401, 403, 409, 413, 415, 422)})
 def resolve_post(body: ResolveBody, query: OutputQuery) -> Response:  # type: ignore[valid-type]
     """Plan an environment"""
     in_body = body.format  # type: ignore[attr-defined]
@@ -94,7 +95,8 @@ def _respond(fields: BaseModel, format: str | None, include: str | None) -> Resp
 
 def _with_verifications(answer: Answer) -> AnswerWithVerifications:
     try:
-        proofs = proofs_of(answer.plan.id) if answer.plan else ()
+        with_private = check_reader()
+        proofs = proofs_of(answer.plan.id, with_private) if answer.plan else ()
     except OutsideError as error:
         current_app.logger.warning("Resolved without verifications: %s", error)
         proofs = None

@@ -4,7 +4,7 @@ from flask import Response, url_for
 from flask_openapi.blueprint import APIBlueprint
 from pydantic import Field, StrictBool
 
-from cudaplan_service.api.auth import SECURITY, bearer, needs_scope
+from cudaplan_service.api.auth import SECURITY, bearer, check_reader, check_reader_of, needs_scope
 from cudaplan_service.api.context import json_response, settings
 from cudaplan_service.api.jobs import SubmissionPath, WaitQuery, attach, database, wait_for_change
 from cudaplan_service.api.models import StrictQuery, as_request, request_body, result_model
@@ -48,16 +48,20 @@ def verifications_post(body: VerificationBody) -> Response:  # type: ignore[vali
     return response
 
 
-@blueprint.get("/verifications", responses={200: result_model(ProofList), **described(422, 503)})
+@blueprint.get("/verifications", responses={200: result_model(ProofList), **described(401, 403, 422, 503)})
 def verifications_list(query: ProofFilter) -> Response:
     """List verifications, with a row for each capability"""
+    with_private = check_reader()
     with database().reading() as tx:
-        return json_response(proofs.listed(tx, **query.model_dump()))
+        return json_response(proofs.listed(tx, with_private=with_private, **query.model_dump()))
 
 
-@blueprint.get("/verifications/<id>", responses={200: result_model(Verification), **described(404, 422, 503)})
+@blueprint.get(
+    "/verifications/<id>", responses={200: result_model(Verification), **described(401, 403, 404, 422, 503)}
+)
 def verifications_get(path: SubmissionPath, query: WaitQuery) -> Response:
     """A verification's progress, logs and verdict"""
+    check_reader_of("verification", path.id)
     wait_for_change("verification", path.id, query)
     return _respond(path.id)
 

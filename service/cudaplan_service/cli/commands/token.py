@@ -73,7 +73,8 @@ def _transaction() -> Iterator["Transaction"]:
     from cudaplan_service.jobs.database import Database, UnavailableError, log
 
     # The cause is said once, as this command's error.
-    log.addHandler(quiet := logging.NullHandler())
+    log.addHandler(handler := logging.StreamHandler())
+    handler.addFilter(lambda record: "not available" not in record.msg)
     database = Database(load_settings())
     try:
         with database.writing() as tx:
@@ -82,7 +83,7 @@ def _transaction() -> Iterator["Transaction"]:
         raise OutsideError(f"The jobs database is not available: {error.cause}") from None
     finally:
         database.close()
-        log.removeHandler(quiet)
+        log.removeHandler(handler)
 
 
 def _show(found: Sequence["Token"], as_json: bool) -> None:
