@@ -44,10 +44,14 @@ def test_in_an_empty_environment(origin, tmp_path):
     program = tmp_path / "venv/bin/cudaplan"
 
     assert json.loads(call(program, QUERY, "--json", cwd=tmp_path))["plan"]["arch_list"] == "8.0+PTX"
+    plan = json.loads(call(program, "A100 vllm", "--json", cwd=tmp_path))["plan"]
+    assert "vllm" in [component["name"] for component in plan["components"]]
+    assert "no kernel image" in call(program, "explain", "torch_missing_arch", cwd=tmp_path)
     paste = "RTX 3090, torch 1.7.1+cu102: no kernel image is available for execution on the device"
     with served(tmp_path / "home", command=[program]) as server:
         page = requests.get(server.url, timeout=60)
         assert "<title>cudaplan" in page.text
+        assert 'id="ptx_fallback"' in requests.get(f"{server.url}/docs/findings.md", timeout=60).text
         diagnosis = requests.post(
             f"{server.url}/v1/diagnose", paste, headers={"Content-Type": "text/plain"}, timeout=60
         )

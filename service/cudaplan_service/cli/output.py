@@ -106,7 +106,7 @@ def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:
             yield f"  {click.style(label, fg=_COLOURS[finding.severity])}{finding.message}"
             if finding.fix:
                 yield f"    fix: {finding.fix}"
-            yield click.style(f"    see: {finding.help}", dim=True)
+            yield click.style(f"    see: cudaplan explain {finding.code}", dim=True)
         else:
             yield f"  {finding.message} {finding.fix or ''}".rstrip()
 
