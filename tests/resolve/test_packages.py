@@ -31,6 +31,7 @@ def codes(answer, *severities):
         ("A100 jax torch 2.8", "==2.8.*", ["jax"]),
         ("A100 jax vllm>=0.8, <0.10", None, ["jax", "vllm<0.10,>=0.8"]),
         ("vLLM 2 x A100", None, ["vllm"]),
+        ("A100 jax and pytorch", None, ["jax"]),
         ("vllm 3090", None, ["vllm"]),
         ("Flash Attention 2 with an H100", None, ["flash-attn==2.*"]),
         ("A100 pytorch3d, torch_scatter 2.1 or newer", None, ["pytorch3d", "torch-scatter>=2.1"]),

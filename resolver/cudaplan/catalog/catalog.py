@@ -296,7 +296,8 @@ class Catalog:
 
     def main_library(self, package: str, version: Version | None = None) -> records.MainLibrary | None:
         """The row for this release; with no version, the one for the newest releases."""
-        rows = [row for row in self.libraries if row.package == normalised(package)]
+        name = normalised(package)
+        rows = [row for row in self.libraries if row.package == name]
         own = (row for row in reversed(rows) if version and row.versions and matches(row.versions, version))
         return next(own, None) or next((row for row in rows if not row.versions), None)
 

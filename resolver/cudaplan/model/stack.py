@@ -52,6 +52,10 @@ class Component(NamedTuple):
             return self.artifact.wheel_version
         return exact_version(self.allowed)
 
+    def __hash__(self) -> int:
+        # Hashing a range of versions is slow, and searches look components up all the time.
+        return hash((self.name, self.artifact or self.allowed, self.extras))
+
     @staticmethod
     def of(artifact: Artifact) -> "Component":
         return Component(artifact.name, artifact=artifact)

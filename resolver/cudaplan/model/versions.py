@@ -108,6 +108,7 @@ def overlap(first: SpecifierSet, second: SpecifierSet) -> bool:
         return False
 
 
+@lru_cache(maxsize=2048)
 def normalised(name: str) -> str:
     """A package's name as PEP 503 spells it. packaging.utils has this too, but is slow to import."""
     return re.sub(r"[-_.]+", "-", name).lower()

@@ -131,6 +131,7 @@ def understand(request: Request, catalog: Catalog, default_sources: Sequence[str
     no_torch = local == "none" or (
         "packages" in in_query
         and "torch" not in fields
+        and "torch" not in (request.query or "").lower()
         and needs == ALWAYS_NEEDED
         and _need_no_torch(asked, catalog)
     )

@@ -167,7 +167,8 @@ def _own_arch(chosen: Candidate, catalog: Catalog) -> Iterator[Finding]:
 def _held_back(question: Question, build: Build, catalog: Catalog) -> Iterator[Finding]:
     needs = question.stack.needs
     for need in WAYS if needs != ALWAYS_NEEDED and not question.oldest else ():
-        if need in needs - ALWAYS_NEEDED:
+        is_implied = need == "extensions" and any(one.recipe for one in question.stack.components.values())
+        if need in needs - ALWAYS_NEEDED and not is_implied:
             freer = first_ok(question._replace(stack=question.stack._replace(needs=needs - {need})), catalog)
             if freer and freer.build and freer.build.torch > build.torch:
                 message = f"Needing `{need}` holds torch back: without it, the plan has torch {freer.build.version}."

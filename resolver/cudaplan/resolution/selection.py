@@ -47,6 +47,7 @@ class Selector:
         self.dependencies = lru_cache(maxsize=None)(lambda one: dependencies(one, host, catalog))
         self.trouble = lru_cache(maxsize=None)(self._trouble)
         self.select = lru_cache(maxsize=None)(self._select)
+        self._least_trouble = lru_cache(maxsize=None)(self._find_least_trouble)
         self._admitted = lru_cache(maxsize=None)(self._admitted_by)
 
     def _options(self, wanted: Component) -> list[Option]:
@@ -62,6 +63,13 @@ class Selector:
             ):
                 return 2
         return worst
+
+    def _find_least_trouble(self, wanted: Component) -> int:
+        least = 2
+        for option in self.options(wanted):
+            if not (least := min(least, self.trouble(option.component))):
+                break
+        return least
 
     def best_ranks(self, torch: Version | None) -> tuple[int, ...] | None:
         """No selection for this release of torch is better. None where there can be none."""
@@ -79,8 +87,7 @@ class Selector:
         """Orders torch's releases where none works: by the packages that they shut out, then by the others' ranks."""
         ranks = []
         for place, wanted in enumerate(self.wanted):
-            listed = self.options(wanted)
-            least = min(self.trouble(option.component) for option in listed)
+            least = self._least_trouble(wanted)
             tied = (
                 option.rank
                 for option in self.admitting(place, torch)
@@ -120,7 +127,7 @@ class Selector:
             if wanted.name in chosen:
                 continue
             listed = self.options(wanted)
-            least = min(self.trouble(option.component) for option in listed)
+            least = self._least_trouble(wanted)
             tied = (
                 self.admitting(place, torch.version if torch else None)
                 if place < len(self.wanted)

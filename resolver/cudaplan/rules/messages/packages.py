@@ -66,7 +66,7 @@ def words(issue: Issue, stack: Stack) -> Words:
         case details.RecipeLacksTarget(name, version, nvcc, targets) if issue.device:
             toolkit = f" with nvcc {nvcc}" if nvcc else ""
             return (
-                f"{named(name, version)} builds no code for {issue.device.sm}{toolkit}, only {spell(targets)}.",
+                f"{named(name, version)} builds no code for {issue.device.sm}{toolkit}{f', only {spell(targets)}' if targets else ''}.",
                 f"Use another release of {name}, or another CUDA.",
             )
         case details.PythonNotBuilt(artifact, python):
