@@ -231,10 +231,25 @@ def test_a_folder_is_followed_as_its_wheels_come_and_go(cudaplan, rows, tmp_path
         ("sm_80", "==2.5.1", paths[0].as_uri()),
         ("sm_90", "==2.5.1", paths[1].as_uri()),
     ]
+    cudaplan("harvest", "lab", "--package", "acme")
+    assert set(rows("built_against")) == {("==2.5.1",)}
     paths[0].unlink()
     paths[1].write_bytes(acme("1.1", "sm_100")[1])
     assert "Disagreements" in cudaplan("harvest", "lab", "--all-packages").stdout
     assert rows("targets", "built_against") == [("sm_100", "")]
+
+
+def test_a_wheel_for_an_unnamed_torch_is_offered_once_that_is_named(cudaplan, tmp_path):
+    name, content = fake.package_wheel(
+        "acme", "1.0", {"a.so": fake.elf("sm_80", needed=TORCH, imports=[NEW_ABI])}
+    )
+    (tmp_path / name).write_bytes(content)
+    arguments = ["harvest", "--package", "acme", "--find-links", tmp_path]
+    assert "--built-against" in cudaplan(*arguments).stdout
+    assert json.loads(cudaplan("A100 acme", "--json").stdout)["status"] == "unknown"
+    cudaplan(*arguments, "--built-against", "2.8")
+    plan = json.loads(cudaplan("A100 acme", "--json").stdout)["plan"]
+    assert plan["torch"] == "2.8.0" and f"acme @ {(tmp_path / name).as_uri()}" in plan["requirements"]
 
 
 @pytest.mark.parametrize(

@@ -54,11 +54,12 @@ class Measurements:
         method: Callable[[IO[bytes], PublishedFile], Any],
         packages: Iterable[PublishedFile],
         *,
+        part: str = "",
         counted: bool = True,
     ) -> dict[PublishedFile, Any]:
         """Apply `method` to each file that has no cached result. A file that fails is left out, and noted.
 
-        A look at a small part of a file that is measured otherwise is not `counted` in `fetched`.
+        `part` tells the progress report what is read. A look at a small part of a file that is measured otherwise is not `counted` in `fetched`.
         """
         wanted = list(dict.fromkeys(packages))
         results = {package: data for package in wanted if (data := self._cached(kind, package)) is not None}
@@ -80,7 +81,7 @@ class Measurements:
                         reason = error.reason if isinstance(error, BinaryError) else str(error)
                         self.failed.append(Remark(subject=package.filename, message=reason))
                         outcome = "failed"
-                    self.transport.progress(f"[{count}/{len(missing)}] {outcome} {package.filename}")
+                    self.transport.progress(f"[{count}/{len(missing)}] {outcome} {part}{package.filename}")
             except BaseException:
                 self.transport.stopped.set()
                 pool.shutdown(cancel_futures=True)

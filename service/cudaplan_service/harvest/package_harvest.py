@@ -1,6 +1,6 @@
 """Harvest packages other than torch from one source: list their files, and read those in scope."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import MainLibrary, Wheel
 from cudaplan.model.versions import matches
-from cudaplan_service.harvest.index import list_files, list_links
+from cudaplan_service.harvest.index import file_name_in, list_files, list_links
 from cudaplan_service.harvest.package_files import PackageBuild, package_builds
 from cudaplan_service.harvest.packages import PackageReader, is_judged
 from cudaplan_service.harvest.report import HarvestedRows, Remark
@@ -60,11 +60,20 @@ def harvest_packages(scope: Scope, request: PackageRequest, address: str, *, is_
         found = reader.rows(_in_scope(scope, listed, releases, rows.skipped))
         rows.wheels += found
         rows.libraries += [library] if library and any(row.code != "unknown" for row in found) else []
-        rows.skipped += reader.remarks
+        rows.skipped += [*reader.remarks, *_without_known_torch(found)]
         rows.outdated.update(map(Catalog.wheels.key, _outdated(scope, package, address, listed, found)))
         if found and not (releases or scope.os or scope.machine or scope.measurements.failed[failures:]):
             rows.harvests.append(scope.completed(package))
     return rows
+
+
+def _without_known_torch(rows: Iterable[Wheel]) -> Iterator[Remark]:
+    """On PyPI, a documented row or a dependant's pin may name it; elsewhere only the harvester can."""
+    for row in rows:
+        pinned = any(text.startswith("torch==") for text in row.requires)
+        if row.url and row.torch_abi == "unstable" and not (row.built_against or pinned):
+            advice = "it suits only the torch that it was built with; name that with --built-against"
+            yield Remark(subject=file_name_in(row.url), message=advice)
 
 
 def _catalogued(catalog: Catalog, source: str) -> list[str]:

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby, pairwise
 from typing import IO, Any, NamedTuple
 
@@ -46,7 +47,10 @@ def _read_all_metadata(
     def method(file: IO[bytes], published: PublishedFile) -> Any:
         return dataclasses.asdict(read_metadata(file, published.filename))
 
-    return {file: Metadata(**data) for file, data in measurements.run("metadata", method, files).items()}
+    return {
+        file: Metadata(**data)
+        for file, data in measurements.run("metadata", method, files, part="the metadata of ").items()
+    }
 
 
 def is_judged(catalog: Catalog, more: Iterable[str] = ()) -> Callable[[str], bool]:
@@ -172,6 +176,17 @@ class PackageReader:
                 inferred = _Code(facts, glibc, f"{before.version} and {after.version}", "inferred")
                 self._code |= dict.fromkeys(gap, inferred)
 
+    def _stated_torch(self, build: PackageBuild, file: PublishedFile) -> SpecifierSet | None:
+        """What an earlier harvest was told of this very file, or else what its name says."""
+        if self.source == "pypi":
+            return self._told.get((build.version, "", ""))
+        return self._told.get((build.version, public(file.url), file.sha256)) or named_torch(file.url)
+
+    @cached_property
+    def _told(self) -> dict[tuple[Version, str, str], SpecifierSet]:
+        rows = (row for row in self.catalog.wheels_of(self.package) if row.source == self.source)
+        return {(row.version, row.url, row.sha256): row.built_against for row in rows if row.built_against}
+
     def _rows(self, build: PackageBuild) -> Iterator[Wheel]:
         main, metadata = self._main(build), self._metadata[build]
         listed = without_reading(main, metadata) if build.wheels else {"": CodeFacts("unknown")}
@@ -201,7 +216,7 @@ class PackageReader:
                     requires_python=requires_python,
                     glibc=max(filter(None, (tagged, code.glibc)), default=None),
                     released=build.released,
-                    built_against=self.built_against or (None if on_pypi else named_torch(file.url)),
+                    built_against=self.built_against or self._stated_torch(build, file),
                     requires=requires,
                     url="" if on_pypi else public(file.url),
                     sha256="" if on_pypi else file.sha256,

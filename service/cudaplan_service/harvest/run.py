@@ -9,10 +9,11 @@ from typing import Any
 import filelock
 from packaging.specifiers import SpecifierSet
 
-from cudaplan.catalog import SHIPPED, Catalog
+from cudaplan.catalog import SHIPPED, Catalog, shipped
 from cudaplan.catalog.lint import row_problems
-from cudaplan.catalog.records import Source
+from cudaplan.catalog.records import Source, Wheel
 from cudaplan.catalog.site import load_site
+from cudaplan.catalog.tables import write_table
 from cudaplan.errors import InputError, OutsideError, shown
 from cudaplan.model.hardware import Machine, Os
 from cudaplan_service.harvest import addresses, nvrtc
@@ -81,6 +82,9 @@ def harvest(request: HarvestRequest, progress: Callable[[str], None] = lambda te
         _drop_invalid_rows(rows, catalog, source)
         if rows.builds and not (request.torch or request.os or request.machine or measurements.failed):
             rows.harvests.append(scope.completed("torch"))
+        if request.packages and request.packages.everything and not request.out.samefile(SHIPPED):
+            # Site data is checked at every start, which would be slow with a copy of all the shipped rows.
+            rows.wheels = [row for row in rows.wheels if not _is_shipped(row)]
         new_source = source if (rows.builds or rows.wheels) and source.name not in catalog.source else None
         with filelock.FileLock(request.cache / "tables.lock"):
             counts = store(rows, request.out, source.name, new_source)
@@ -91,9 +95,14 @@ def harvest(request: HarvestRequest, progress: Callable[[str], None] = lambda te
         rows=counts,
         fetched=len(measurements.fetched),
         disagreements=tuple(dict.fromkeys(disagreements(rows, catalog))),
-        skipped=tuple(rows.skipped),
+        skipped=tuple(dict.fromkeys(rows.skipped)),
         failed=tuple(sorted(set(measurements.failed))),
     )
+
+
+def _is_shipped(row: Wheel) -> bool:
+    releases = (other for other in shipped().wheels_of(row.package) if other.version == row.version)
+    return any(write_table(Wheel, [other]) == write_table(Wheel, [row]) for other in releases)
 
 
 def _catalog(out: Path) -> Catalog:

@@ -21,7 +21,9 @@ def with_metadata(scope: Scope, builds: Mapping[WheelFile, Build]) -> Iterator[B
     unread = [
         wheel.package for wheel, it in builds.items() if not (it.requires or it.cudnn) and it.cxx11 is None
     ]
-    results = scope.measurements.run("torch's metadata", _read, unread, counted=False)
+    results = scope.measurements.run(
+        "torch's metadata", _read, unread, part="the metadata of ", counted=False
+    )
     for wheel, build in builds.items():
         if result := results.get(wheel.package):
             metadata = Metadata(**result["metadata"])
