@@ -64,9 +64,10 @@ def words(issue: Issue, stack: Stack) -> Words:
                 f"Use such a {what}, or another release of {name}.",
             )
         case details.RecipeLacksTarget(name, version, nvcc, targets) if issue.device:
+            only = f", only {spell(targets)}" if targets else ""
             toolkit = f" with nvcc {nvcc}" if nvcc else ""
             return (
-                f"{named(name, version)} builds no code for {issue.device.sm}{toolkit}{f', only {spell(targets)}' if targets else ''}.",
+                f"{named(name, version)} builds no code for {issue.device.sm}{toolkit}{only}.",
                 f"Use another release of {name}, or another CUDA.",
             )
         case details.PythonNotBuilt(artifact, python):
