@@ -46,7 +46,10 @@ def take_packages(text: str, phrases: Container[str], catalog: Catalog) -> tuple
         packages.append(f"{name}{(match['extras'] or '').replace(' ', '')}{versions}")
         return ","
 
-    return _pattern(catalog).sub(take, text), packages
+    spellings = sorted(package_names(catalog).keys() - catalog.companion_packages, key=len, reverse=True)
+    dashed = _folded(text)
+    names = "|".join("[-_ ]".join(map(re.escape, name.split("-"))) for name in spellings if name in dashed)
+    return (re.sub(rf"(?<![\w.-])(?P<name>{names}){_AFTER_NAME}", take, text) if names else text), packages
 
 
 def _versions(match: re.Match[str]) -> str:
@@ -61,13 +64,6 @@ def _versions(match: re.Match[str]) -> str:
     if match["older"]:
         return f"<{start}{dot}{int(last) + 1}" if last.isdecimal() else f"<={version}"
     return f"=={version}.*" if last.isdecimal() else f"=={version}"
-
-
-@lru_cache(maxsize=8)
-def _pattern(catalog: Catalog) -> re.Pattern[str]:
-    spellings = sorted(package_names(catalog).keys() - catalog.companion_packages, key=len, reverse=True)
-    names = "|".join("[-_ ]".join(map(re.escape, spelling.split("-"))) for spelling in spellings)
-    return re.compile(rf"(?<![\w.-])(?P<name>{names}){_AFTER_NAME}")
 
 
 def _folded(name: str) -> str:

@@ -43,13 +43,16 @@ def read_query(text: str, catalog: Catalog) -> dict[str, Any]:
     if len(text) > MAX_QUERY_LENGTH:
         raise InputError(f"The query is over {MAX_QUERY_LENGTH} characters.", field="query")
     text = folded(text).replace('"', " ").replace("`", " ")
-    try:
-        return _read(text, [], catalog)
-    except InputError:
-        # The packages' names are looked up only now, so that a question about torch alone never loads them.
-        rest, packages = take_packages(text, _phrases(catalog), catalog)
-        if not packages:
-            raise
+    # The tables of packages are read only where the text may name one, so that torch alone never loads them.
+    error = None
+    if catalog.wheel_packages.isdisjoint(re.findall(r"[a-z][\w-]+", text)):
+        try:
+            return _read(text, [], catalog)
+        except InputError as refusal:
+            error = refusal
+    rest, packages = take_packages(text, _phrases(catalog), catalog)
+    if error and not packages:
+        raise error
     return _read(rest, [("packages", package) for package in packages], catalog)
 
 

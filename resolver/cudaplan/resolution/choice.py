@@ -1,10 +1,9 @@
 """Find the best candidate for a question, by having the rules judge them in order."""
 
-from bisect import insort
 from collections.abc import Iterable, Iterator
 from functools import cache
-from operator import itemgetter
-from typing import TYPE_CHECKING
+from heapq import heapify, heappop, heappush
+from typing import TYPE_CHECKING, NamedTuple
 
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Build
@@ -15,6 +14,17 @@ from cudaplan.resolution.candidates import Candidate, assess, misfit, selector_f
 
 if TYPE_CHECKING:
     from cudaplan.resolution.selection import Selection, Selector
+
+
+class _Step(NamedTuple):
+    """A build in the queue of `_by_packages`. No two have one `place`, so nothing after that is compared."""
+
+    ranks: tuple[int, ...]
+    """Those of its selection, or until that is known, the best that it could have."""
+    place: int
+    build: Build | None
+    selection: "Selection | None" = None
+    tried_best: bool = False
 
 
 def best(question: Question, catalog: Catalog) -> Candidate | None:
@@ -94,18 +104,24 @@ def _by_packages(
 ) -> Iterator[tuple[Build | None, "Selection"]]:
     """The best releases of the packages first. A build is solved for only when it could be the next best."""
     best_ranks = cache(selector.best_ranks)
-    queue: list[tuple[tuple[int, ...], int, Build | None, Selection | None]] = [
-        (ranks, place, build, None)
+    queue = [
+        _Step(ranks, place, build)
         for place, build in enumerate(builds)
         if (ranks := best_ranks(build.torch if build else None)) is not None
     ]
-    queue.sort(key=itemgetter(0, 1))
+    heapify(queue)
     while queue:
-        _, place, build, selection = queue.pop(0)
-        if selection:
-            yield build, selection
-        elif selection := selector.select(catalog.artifact(build) if build else None):
-            insort(queue, (selection.ranks, place, build, selection), key=itemgetter(0, 1))
+        step = heappop(queue)
+        torch = catalog.artifact(step.build) if step.build else None
+        if step.selection:
+            yield step.build, step.selection
+        elif selection := (
+            selector.select(torch) if step.tried_best else selector.select(torch, step.ranks[0])
+        ):
+            heappush(queue, step._replace(ranks=selection.ranks, selection=selection))
+        elif not step.tried_best:
+            # Going through all older releases is slow, and another build often has the newest.
+            heappush(queue, step._replace(ranks=(step.ranks[0] + 1,), tried_best=True))
 
 
 def _matching(question: Question, catalog: Catalog) -> tuple[BuildIndex, Builds]:

@@ -63,11 +63,10 @@ def about_failure(question: Question, catalog: Catalog) -> tuple[Status, Judgeme
         on_ptx = (
             issue for issue in judgement.blockers(is_pinned(question.torch)) if issue not in judgement.issues
         )
-        found = (*judgement.findings(), *judgement.findings(on_ptx))
-        if of_packages := own_faults(question, nearest, catalog):
-            # Which torch they would have is then beside the point.
-            by_gpu = judgement.findings(issue for issue in of_packages if issue.device)
-            found = (*by_gpu, *judgement.findings(issue for issue in of_packages if not issue.device))
+        found = [*own_faults(question, nearest, catalog)] or [
+            *judgement.findings(),
+            *judgement.findings(on_ptx),
+        ]
         findings += [finding for finding in found if _explains(finding) and finding not in findings]
         findings += (*no_release_fits(question, nearest, catalog), *_too_far_apart(question, catalog))
         status = "impossible" if nearest.status == "impossible" else "unknown"

@@ -4,14 +4,11 @@ from collections.abc import Iterator
 
 from cudaplan.catalog import Catalog
 from cudaplan.model.answer import Finding
-from cudaplan.model.details import NoCode
-from cudaplan.model.issue import Issue
 from cudaplan.model.stack import Component
 from cudaplan.request.question import Question
 from cudaplan.resolution.candidates import Candidate, selector_for
 from cudaplan.resolution.choice import nearest_candidate
 from cudaplan.resolution.pinning import repinned, with_package
-from cudaplan.rules import judge_package
 from cudaplan.rules.messages import to_finding
 
 
@@ -21,9 +18,15 @@ def passed_over(question: Question, chosen: Candidate, catalog: Catalog) -> Iter
         return
     for wanted in selector.wanted:
         own, options = taken[wanted.name], (option.component for option in selector.options(wanted))
-        newest = max((one for one in options if one.artifact), key=lambda one: one.version or 0, default=own)
-        if own.version and newest.version and newest.version > own.version:
-            why = _why_not(_pinning(question, wanted.name, newest), newest.name, catalog)
+        known = [one for one in options if one.artifact]
+        latest = max((one.version for one in known if one.version), default=None)
+        if own.version and latest and latest > own.version:
+            variants = [(one, *selector.faults(one)) for one in known if one.version == latest]
+            newest, faults, stack = min(variants, key=lambda variant: len(variant[1]))
+            if faults:
+                why = to_finding(faults[0], stack, catalog).message
+            else:
+                why = _why_not(_pinning(question, wanted.name, newest), newest.name, catalog)
             if own.artifact and newest.recipe and not own.recipe:
                 why = "It would have to be built from source."
             message = f"{wanted.name} is {own.version}, not {newest.version}. {why}"
@@ -32,19 +35,15 @@ def passed_over(question: Question, chosen: Candidate, catalog: Catalog) -> Iter
         question = _pinning(question, wanted.name, own)
 
 
-def own_faults(question: Question, nearest: Candidate, catalog: Catalog) -> list[Issue]:
-    """What stops the packages on this machine beside any torch. Those of the GPUs come first: no upgrade mends them."""
+def own_faults(question: Question, nearest: Candidate, catalog: Catalog) -> Iterator[Finding]:
+    """What stops the packages on this machine, whichever torch they would have."""
     selector = selector_for(question, catalog)
-    if not selector:
-        return []
-    troubled = (one for _, one in nearest.request.chosen if selector.trouble(one))
-    issues = (
-        issue
-        for one in troubled
-        for issue in judge_package(one, selector.host, catalog)
-        if issue.outcome == "no"
-    )
-    return sorted(issues, key=lambda issue: (not issue.device, not isinstance(issue.details, NoCode)))
+    for _, component in nearest.request.chosen:
+        if selector and not component.required_by and selector.trouble(component):
+            issues, stack = selector.faults(component)
+            judgement = nearest.judgement._replace(stack=stack._replace(gpus=question.stack.gpus))
+            yield from judgement.findings(issue for issue in issues if issue.device)
+            yield from judgement.findings(issue for issue in issues if not issue.device)
 
 
 def no_release_fits(question: Question, nearest: Candidate, catalog: Catalog) -> Iterator[Finding]:
@@ -87,7 +86,7 @@ def _why_not(question: Question, name: str, catalog: Catalog) -> str:
     )
     # What stops the package itself says more than what stops the torch that it would bring.
     blockers = sorted(judgement.blockers(False), key=lambda issue: issue.component != name)
-    issue = next(iter((*own_faults(question, nearest, catalog), *blockers, *doubts)), None)
+    issue = next(iter((*blockers, *doubts)), None)
     return (
         to_finding(issue, judgement.stack, catalog).message
         if issue

@@ -110,7 +110,7 @@ def _as_asked(wanted: Component, catalog: Catalog) -> Component:
         return wanted._replace(address=recipe.repository)
     # The rules know releases by the name of their files, which a bare `cupy` is not.
     variants = [] if recipe or wanted.address else _variants(wanted, catalog)
-    return wanted._replace(name=variants[0].name) if variants else wanted
+    return wanted._replace(name=variants[-1].name) if variants else wanted
 
 
 def _pinned(wanted: Component, artifact: Artifact) -> Component:

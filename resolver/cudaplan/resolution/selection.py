@@ -11,6 +11,7 @@ from resolvelib import AbstractProvider, BaseReporter, ResolutionError, Resolver
 
 from cudaplan.catalog import Catalog
 from cudaplan.model.artifact import Artifact
+from cudaplan.model.details import NoCode
 from cudaplan.model.issue import Issue
 from cudaplan.model.stack import Component, Stack
 from cudaplan.model.versions import matches, without_local
@@ -109,10 +110,13 @@ class Selector:
     def _with(self, torch: Artifact | None) -> Stack:
         return self.host.adding(Component.of(torch)) if torch else self.host
 
-    def _select(self, torch: Artifact | None) -> Selection | None:
+    def _select(self, torch: Artifact | None, worst: int = _SHUT_OUT) -> Selection | None:
+        """The best that works, of those whose first package has at most the rank `worst`."""
         if self.best_ranks(torch.version if torch else None) is None:
             return None
-        resolver: Resolver[Any, Component, str] = Resolver(_Provider(self, self._with(torch)), BaseReporter())
+        resolver: Resolver[Any, Component, str] = Resolver(
+            _Provider(self, self._with(torch), worst), BaseReporter()
+        )
         try:
             solved = resolver.resolve(self.wanted, max_rounds=_MOST_ROUNDS).mapping
         except ResolutionError:
@@ -136,7 +140,12 @@ class Selector:
             few = [option.component for option in tied if self.trouble(option.component) == least]
             few = few or [option.component for option in listed if self.trouble(option.component) == least]
             if least:
-                few = [min((one for one in few if one.version == few[0].version), key=self._faults)]
+                few = [
+                    min(
+                        (one for one in few if one.version == few[0].version),
+                        key=lambda one: len(self.faults(one)[0]),
+                    )
+                ]
             working = (
                 one for one in few if not least and not _gravity(judge_package(one, stack, self.catalog))
             )
@@ -145,12 +154,19 @@ class Selector:
             waiting += self.dependencies(chosen[wanted.name])
         return self._selection(chosen)
 
-    def _faults(self, component: Component) -> int:
-        """How much fails in it and in its own dependencies, which tells the variants of one release apart."""
-        parts = (component, *(self.options(needed)[0].component for needed in self.dependencies(component)))
-        return sum(
-            issue.outcome == "no" for one in parts for issue in judge_package(one, self.host, self.catalog)
-        )
+    def faults(self, component: Component) -> tuple[list[Issue], Stack]:
+        """What stops it or its dependencies on this host, and the stack that holds them.
+
+        The GPUs' issues come first: no upgrade mends those.
+        """
+        parts, issues = [component], list[Issue]()
+        for part in parts:
+            issues += (one for one in judge_package(part, self.host, self.catalog) if one.outcome == "no")
+            needed = (one for one in self.dependencies(part) if self._least_trouble(one))
+            seen = {one.name for one in parts}
+            parts += [self.options(one)[0].component for one in needed if one.name not in seen]
+        issues.sort(key=lambda issue: (not issue.device, not isinstance(issue.details, NoCode)))
+        return issues, self.host.adding(*parts)
 
     def _selection(self, chosen: Mapping[str, Component]) -> Selection:
         named = [wanted.name for wanted in self.wanted]
@@ -168,8 +184,8 @@ class Selector:
 
 
 class _Provider(AbstractProvider[Component | _Beside, Component, str]):
-    def __init__(self, selector: Selector, stack: Stack) -> None:
-        self.selector, self.stack, self.catalog = selector, stack, selector.catalog
+    def __init__(self, selector: Selector, stack: Stack, worst: int) -> None:
+        self.selector, self.stack, self.worst, self.catalog = selector, stack, worst, selector.catalog
         self.places = {wanted.name: place for place, wanted in enumerate(selector.wanted)}
         self.works = lru_cache(maxsize=None)(self._works)
         self.agree = lru_cache(maxsize=None)(self._agree)
@@ -200,6 +216,8 @@ class _Provider(AbstractProvider[Component | _Beside, Component, str]):
                 for option in self.selector.admitting(self.places[identifier], self.stack.torch)
             }
             listed = [option for option in listed if option.component.version in suited]
+            if not self.places[identifier]:
+                listed = [option for option in listed if option.rank <= self.worst]
         return lambda: (one for one, _ in listed if one not in refused and self.works(one))
 
     def is_satisfied_by(self, requirement: Component | _Beside, candidate: Component) -> bool:
