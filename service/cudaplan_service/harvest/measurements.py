@@ -59,7 +59,8 @@ class Measurements:
     ) -> dict[PublishedFile, Any]:
         """Apply `method` to each file that has no cached result. A file that fails is left out, and noted.
 
-        `part` tells the progress report what is read. A look at a small part of a file that is measured otherwise is not `counted` in `fetched`.
+        `part` tells the progress report what is read. A look at a small part of a file
+        that is measured otherwise is not `counted` in `fetched`.
         """
         wanted = list(dict.fromkeys(packages))
         results = {package: data for package in wanted if (data := self._cached(kind, package)) is not None}
