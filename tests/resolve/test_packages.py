@@ -261,3 +261,13 @@ def test_every_listed_package_is_understood_in_free_text(api, run):
     assert len(listed) > 40
     assert api.get("/v1/packages/xformer").json["candidates"][0] == "xformers"
     assert run("package", "nothing").exit_code == 2
+
+
+def test_an_open_range_does_not_vouch_for_a_much_later_torch():
+    assert ("not_known", "mmcv") in codes(resolve("A100 mmcv==2.1.0 torch 2.10"), "warning")
+    assert ("not_known", "mmcv") not in codes(resolve("A100 mmcv==2.1.0 torch 2.1"), "warning")
+
+
+def test_the_choice_does_not_flee_to_a_release_that_declares_nothing():
+    assert resolve("A100 torch 2.1 unsloth").status == "impossible"
+    assert versions(resolve("A100 unsloth==2024.8"))["unsloth"] == "2024.8"

@@ -367,6 +367,12 @@ class BuiltForOtherTorch(AboutTies):
     """None where that is not known."""
 
 
+class LongBeforeTorch(AboutTies):
+    artifact: Artifact
+    torch: Artifact
+    months: int
+
+
 class OtherCppAbi(AboutTies):
     artifact: Artifact
     torch: Artifact

@@ -14,7 +14,7 @@ from cudaplan.model.answer import Status, Way
 from cudaplan.model.hardware import Capability, Gpu, Machine, Os
 from cudaplan.model.issue import Issue
 from cudaplan.model.stack import Component, Stack
-from cudaplan.model.versions import Python, is_pinned
+from cudaplan.model.versions import Python, exact_version, is_pinned
 from cudaplan.request.packages import Package, components
 from cudaplan.request.question import Question
 from cudaplan.resolution.pythons import default_python, usable_pythons
@@ -175,7 +175,10 @@ def _installed(
     )
     for name in sorted(catalog.companion_packages) if build and len(stack.components) > 1 else ():
         own = stack.components.get(name)
-        dependant = next((one for one in chosen.values() if name in declared(one, stack)), None)
+        dependants = (one for one in chosen.values() if name in declared(one, stack))
+        dependant = min(
+            dependants, key=lambda one: not exact_version(declared(one, stack)[name].specifier), default=None
+        )
         if (own or dependant) and not (own and (own.recipe or own.address)):
             requires = declared(dependant, stack) if dependant else {}
             companion = required_companion(name, requires, stack.torch_build, catalog)

@@ -101,8 +101,10 @@ def package_name(requirement: str) -> str:
 
 def library_path(shell: Shell, python: str = "python") -> str:
     """The command that lets the loader find NVIDIA's wheels in the environment of this Python."""
-    folders = "/nvidia/*/lib" if shell == "sh" else "/nvidia/*/bin"
-    code = f"import glob,os,sysconfig;print(os.pathsep.join(glob.glob(sysconfig.get_path('purelib')+'{folders}')))"
+    # On Windows, the folder of the DLLs differs between CUDA's majors.
+    files = "/nvidia/*/lib/*.so*" if shell == "sh" else "/nvidia/**/*.dll"
+    found = f"glob.glob(sysconfig.get_path('purelib')+'{files}',recursive=True)"
+    code = f"import glob,os,sysconfig;print(os.pathsep.join(sorted(set(map(os.path.dirname,{found})))))"
     if shell == "sh":
         return f'export LD_LIBRARY_PATH="$({python} -c "{code}")${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"'
     if shell == "powershell":

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.packages import is_catalogued, is_source_only, known_versions, releases, wheels
 from cudaplan.model.artifact import Artifact, Dependency
 from cudaplan.model.stack import Component, Stack
-from cudaplan.model.versions import matches
+from cudaplan.model.versions import ANY_VERSION, matches
 from cudaplan.rules.requirements import declared
 
 
@@ -25,7 +24,9 @@ def options(wanted: Component, host: Stack, oldest: bool, catalog: Catalog) -> l
     wanted = wanted._replace(planned=True)
     found: list[Component] = []
     if not wanted.recipe and not wanted.address:
-        found += _by_version([*_wheels(wanted, host, catalog)], oldest)
+        variants = [*_wheels(wanted, _variants(wanted, catalog), host, catalog)]
+        plain = _wheels(wanted, [Dependency(wanted.name, ANY_VERSION)], host, catalog)
+        found += _by_version(variants or [*plain], oldest)
     if not wanted.address and not wanted.required_by and is_source_only(wanted.name, catalog):
         found += _by_version([*_source_builds(wanted, host, catalog)], oldest)
     if not found:
@@ -53,8 +54,10 @@ def dependencies(component: Component, host: Stack, catalog: Catalog) -> list[Co
     ]
 
 
-def _wheels(wanted: Component, host: Stack, catalog: Catalog) -> Iterator[Component]:
-    for variant in _variants(wanted, catalog):
+def _wheels(
+    wanted: Component, variants: list[Dependency], host: Stack, catalog: Catalog
+) -> Iterator[Component]:
+    for variant in variants:
         extras = tuple(sorted({*wanted.extras, *variant.extras}))
         for wheel in wheels(variant.name, host.os, host.machine, catalog):
             version = wheel.wheel_version
@@ -71,7 +74,7 @@ def _variants(wanted: Component, catalog: Catalog) -> list[Dependency]:
         or wanted.required_by
         or any(extra.startswith(known.gpu_extras) for extra in wanted.extras)
     ):
-        return [Dependency(wanted.name, SpecifierSet())]
+        return [Dependency(wanted.name, ANY_VERSION)]
     return [*map(Dependency.parse, known.variants)]
 
 

@@ -13,6 +13,7 @@ def general_issues(component: Component, stack: Stack, catalog: Catalog) -> Iter
     yield from releases.release_is_known(component, stack, catalog)
     yield from ties.has_torch(component, stack, catalog)
     yield from ties.companions_exist(component, stack, catalog)
+    yield from ties.of_one_age(component, stack, catalog)
     yield from recipes.recipe_suits(component, stack)
     yield from _at_run_time(
         component, limits.limits_hold(component, stack, None, catalog), component.optional

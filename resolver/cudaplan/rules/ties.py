@@ -9,10 +9,12 @@ from cudaplan.model import details
 from cudaplan.model.artifact import Artifact
 from cudaplan.model.issue import Issue
 from cudaplan.model.stack import Component, Stack
-from cudaplan.model.versions import ANY_VERSION, matches, overlap
+from cudaplan.model.versions import ANY_VERSION, exact_version, matches, overlap
 from cudaplan.rules.companions import required_companion
 from cudaplan.rules.faults import trap_pins
 from cudaplan.rules.requirements import declared, requirements
+
+_MONTHS_APART = 18
 
 
 def torch_range(component: Component, stack: Stack) -> SpecifierSet:
@@ -109,6 +111,28 @@ def abi_suits(artifact: Artifact, stack: Stack) -> Iterator[Issue]:
             yield issue
     elif artifact.torch_abi == "unstable" and _cpp_abi_differs(artifact, torch):
         yield issue._replace(details=details.OtherCppAbi(artifact, torch))
+
+
+def of_one_age(component: Component, stack: Stack, catalog: Catalog) -> Iterator[Issue]:
+    """An open range says nothing of a torch that came out long after the package."""
+    artifact, torch, known = component.artifact, stack.torch_build, catalog.package.get(component.name)
+    if not artifact or not artifact.released or not torch.released or component.required_by:
+        return
+    is_open = not artifact.built_against and not exact_version(torch_range(component, stack))
+    months = _month(torch.released) - _month(artifact.released)
+    if (component.recipe or (known and known.needs_torch)) and is_open and months > _MONTHS_APART:
+        yield Issue(
+            "not_known",
+            "yes",
+            ("eager",),
+            details.LongBeforeTorch(artifact, torch, months),
+            artifact.name,
+            risky=True,
+        )
+
+
+def _month(date: str) -> int:
+    return int(date[:4]) * 12 + int(date[5:7])
 
 
 def _cpp_abi_differs(artifact: Artifact, torch: Artifact) -> bool:

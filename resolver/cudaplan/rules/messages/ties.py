@@ -33,6 +33,12 @@ def words(issue: Issue) -> Words:
                 f"{label(artifact)} was built against torch{built_against}, and does not load in torch {torch}.",
                 f"Use torch{built_against}, or another release of {artifact.name}.",
             )
+        case details.LongBeforeTorch(artifact, torch, months):
+            return (
+                f"{label(artifact)} is {months} months older than torch {torch.version}. Nothing known rules the pair out, "
+                "and nothing confirms it.",
+                f"If it fails, use a torch from around {artifact.released}.",
+            )
         case details.OtherCppAbi(artifact, torch):
             return (
                 f"{label(artifact)} was built for another C++ ABI than {label(torch)} from {torch.source}.",
