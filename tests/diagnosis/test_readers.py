@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from cudaplan.catalog import shipped
 from cudaplan.diagnosis import diagnose
 from cudaplan.diagnosis.result import MAX_TEXT
-from cudaplan.diagnosis.tables import CluePattern, ErrorPattern, compiled, rows
+from cudaplan.diagnosis.tables import CluePattern, Signature, compiled, rows
 from cudaplan.errors import InputError
 from cudaplan.model.answer import Request
 from cudaplan.serialize import to_json
@@ -114,18 +114,18 @@ def test_facts(text, expected):
         ("Found GPU0 Quadro P400 which is of cuda capability 6.1. Minimum and Maximum cuda capability "
          "supported by this version of PyTorch is (7.0) - (12.0)", "fault", "torch_missing_arch"),
         ("V100, torch 2.8.0+cu126\ntorch._inductor.exc.InductorError: PassManager::run failed", "fault", "triton_unsupported_gpu"),
-        ("A100, torch 2.4.0+cu121\nImportError: libcudart.so.11.0: cannot open shared object file", "fault", "cuda_mismatch"),
+        ("A100, torch 2.4.0+cu121\nImportError: libcudart.so.11.0: cannot open shared object file", "fault", "library_missing"),
         ("PyTorch version: 2.4.0+rocm6.1\nGPU models and configuration: AMD Instinct MI250X", "unknown", None),
         ("RTX 3090, torch 1.4.0 cu101", "unknown", None),
         ("Windows, RTX 3060. My torch has CUDA, and timm came from PyPI. KeyError", "unknown", None),
         ("Windows, RTX 3060, torch 2.4.0+cu121. KeyError", "unknown", None),
-        ("I don't think the driver is too old. RTX 3090, torch 2.1. KeyError", "clean", None),
+        ("I don't think the driver is too old. RTX 3090, torch 2.1. KeyError", "unknown", None),
         ("RTX 3090, torch 2.1.0+cu121, driver 550.54. So the driver is too old? It crashes.", "unknown", None),
         ("The max CUDA 11.3 of this repository is a pain. RTX 3090, torch 2.1.0+cu121", "clean", None),
         ("The login node has no NVIDIA GPU. Jobs say: CUDA driver version is insufficient", "fault", "driver_too_old"),
         ("A100, torch 2.5.1+cu124, driver 550.54\nTriton Error [CUDA]: device kernel image is invalid", "unknown", None),
-        ("It compiles in docker build. With docker run: Found no NVIDIA driver on your system", "unknown", None),
-        ("Step 9/12 : RUN python fetch.py\nFound no NVIDIA driver on your system", "unknown", None),
+        ("It compiles in docker build. With docker run: Found no NVIDIA driver on your system", "fault", "container_without_gpu"),
+        ("Step 9/12 : RUN python fetch.py\nFound no NVIDIA driver on your system", "fault", "gpu_during_build"),
         ("RTX 4090, torch 2.4.0+cu121\nCUDA error: named symbol not found", "unknown", None),
         ("I no longer get 'no kernel image'. Now: CUDA out of memory", "unrelated", None),
         ("I fixed the path, but get no kernel image on a GTX 1080, torch 2.8.0+cu128. Before: CUDA out of memory", "fault", "torch_missing_arch"),
@@ -166,7 +166,7 @@ def test_no_text_and_too_much_are_refused(text):
 
 
 def test_every_pattern_compiles_with_no_term_left():
-    for row in (*rows(CluePattern), *rows(ErrorPattern)):
+    for row in (*rows(CluePattern), *rows(Signature)):
         assert not re.search(r"\{[a-z_]+\}", compiled(row.pattern).pattern)
 
 

@@ -43,7 +43,7 @@ def test_a_complaint_selects_a_finding_and_proves_none(text, cause):
         ("Driver 550.54, torch 2.2.2. CUDA is not available.", None),
         ("Driver 470.82, torch 2.2.2. The second node says: unhandled cuda error", None),
         ("Windows. pip list has\ntorch  2.2.1\nand is_available() is False", "cpu_only_build"),
-        ("Windows. pip list has\ntorch  2.2.1\nFound no NVIDIA driver on your system", None),
+        ("Windows. pip list has\ntorch  2.2.1\nFound no NVIDIA driver on your system", "driver_not_loaded"),
         ("JetPack 5.1. I ran pip install torch, and it sees no GPU.", "cpu_only_build"),
         ("Jetson Nano, torch-1.9.0-cp36-cp36m-linux_aarch64.whl\n>>> torch.cuda.is_available()\nTrue", None),
         ("conda install pytorch=1.9.0 cudatoolkit=11.3 -c pytorch\nis_available() is False", "cpu_only_build"),
@@ -64,7 +64,7 @@ def test_a_telling_symptom_picks_the_usual_reading(text, cause):
         (f"It is a 50-series card.\n{NO_IMAGE}", "torch_missing_arch"),
         (f"{TORCH_FRAME}\n{NO_IMAGE}", "torch_missing_arch"),
         (f"(mmcv) me@box:~$ python a.py\n{NO_IMAGE}", None),
-        (f"RTX 3090, CUDA 11.3\n{NO_IMAGE}", None),
+        (f"RTX 3090, CUDA 11.3\n{NO_IMAGE}", "torch_missing_arch"),
     ],
 )
 def test_with_torch_unknown_its_age_and_the_traceback_decide(text, cause):
@@ -74,18 +74,14 @@ def test_with_torch_unknown_its_age_and_the_traceback_decide(text, cause):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("libcusparse.so.12: undefined symbol: __nvJitLinkAddData_12_1", "cuda_mismatch"),
-        ("OSError: libcudart.so.10.2: cannot open shared object file", "cuda_mismatch"),
-        ("torch 2.4.0+cu121\nImportError: libcudart.so.12: cannot open shared object file", None),
         ("LLVM ERROR: Cannot select: intrinsic %llvm.nvvm.shfl.sync.bfly.i32", "triton_unsupported_gpu"),
         ("ptxas fatal   : Value 'sm_30' is not defined for option 'gpu-name'", "nvcc_unsupported_arch"),
         ("/usr/include/c++/13/type_traits(1161): error: type name is not allowed", "host_compiler_unsupported"),
         ("RTX 4090. SM89 kernel is not available.", "extension_missing_arch"),
         ("RTX 5080\n  warnings.warn(incompatible_device_warn.format(name", "torch_missing_arch"),
-        (f"RTX 2070\n{THC}", "torch_missing_arch"),
+        (f"RTX 2070\n{THC}", "known_fault"),
         (f"GTX 1080\n{THC}", None),
         (f"RTX 2070, torch 1.4.0+cu101\n{THC}", None),
-        ("ImportError: _C.so: undefined symbol: _ZN3c104cuda9SetDeviceEi", None),
         ("RuntimeError: HIP error: invalid device function, in flash-attn", None),
         ("gcc 13.2, torch 2.0.1+cu118. Failed building wheel for tokenizers: can't find Rust compiler", None),
     ],

@@ -1,7 +1,7 @@
 """Diagnose: read a stack out of pastes and files, check it, and say which fault explains the errors.
 
-`readers` turn each `document` into `clues`; `assembly` makes a stack of them; the rules judge it; `cause` selects
-among their findings by the error lines, trying `guesses` where the text is thin; `remedy` writes the fix,
+`readers` turn each `document` into `clues`, and `assembly` makes a stack of them. `failures` reads each error line as a
+kind of failure with an owner; `decision` keeps the `hypotheses` for which the rules predict it; `remedy` writes the fix,
 `replan` a plan, and `report` the answer. The text is only ever searched.
 """
 

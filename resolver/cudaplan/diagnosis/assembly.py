@@ -1,16 +1,16 @@
 """Put the clues together into the stack that the rules judge, and keep apart the three CUDA versions."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import NamedTuple, TypeVar, cast
 
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudaplan.catalog import Catalog
 from cudaplan.diagnosis.builds import Torch, find_torch, whose
 from cudaplan.diagnosis.clues import Clue, Clues
+from cudaplan.diagnosis.components import components
 from cudaplan.diagnosis.gpus import Gpus, find_gpus
 from cudaplan.diagnosis.tables import VisualStudio, rows
 from cudaplan.model.answer import Way
@@ -21,6 +21,21 @@ from cudaplan.model.versions import Driver, Python, parse_cuda
 from cudaplan.request.question import Question
 
 Value = TypeVar("Value")
+
+_FOREIGN = {
+    "macos": "This is a Mac, which has no NVIDIA GPU and no CUDA.",
+    "rocm": "This is a ROCm setup, for AMD's GPUs and not NVIDIA's.",
+    "xpu": "This torch is for Intel's GPUs and not NVIDIA's.",
+    "none": "This machine has no NVIDIA GPU.",
+}
+_SHOWS = {
+    "driver": "the driver",
+    "nvcc": "the toolkit",
+    "arch_list": "the arch list",
+    "compiler": "the compiler",
+    "extension": "the extension's targets",
+    "python": "Python",
+}
 
 
 class Setup(NamedTuple):
@@ -35,11 +50,50 @@ class Setup(NamedTuple):
     assumed: dict[str, str]
     shown: dict[str, Clue]
     """Where each fact was read."""
+    kernel_driver: Driver | None = None
+    """The installed driver, where forward compatibility makes it act as the stack's newer one."""
+
+    @property
+    def _foreign(self) -> Clue | None:
+        """Prose counts only where no NVIDIA GPU or driver is named."""
+        is_nvidia = self.gpus.all or self.torch.stated.driver
+        return self.clues.best("foreign", lambda clue: clue.rank != "prose" or not is_nvidia)
+
+    @property
+    def foreign(self) -> str | None:
+        """`macos`, `rocm`, `xpu` or `none`: why CUDA cannot run here."""
+        name = self._foreign.facts["foreign"] if self._foreign else None
+        return "rocm" if name and name.isdecimal() else name
 
     @property
     def is_foreign(self) -> bool:
-        """Whether this is a Mac, an AMD machine or one with no GPU. Prose counts only where no GPU is named."""
-        return bool(self.clues.best("foreign", lambda clue: clue.rank != "prose" or not self.gpus.all))
+        return self._foreign is not None
+
+    @property
+    def foreign_in_words(self) -> str:
+        return _FOREIGN.get(self.foreign or "", "")
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """Of the packages other than torch whose release is known."""
+        pins = ((name, str(one.allowed)) for name, one in self.torch.stated.components.items())
+        exact = ((name, re.fullmatch(r"==([\w.+]+?)(?:\.\*)?", pin)) for name, pin in pins)
+        return {name: found[1] for name, found in exact if found}
+
+    def sources(self, facts: Collection[str], package: str | None = None) -> Iterator[tuple[Clue, str]]:
+        """The clues that these facts were read from, each with what it shows."""
+        if "gpu" in facts:
+            yield from ((clue, "the GPU") for clue in self.gpus.clues.values())
+        for clue in self.torch.clues if "torch" in facts else ():
+            shows = "torch" if clue is self.torch.clues[0] else "torch's CUDA"
+            yield clue, "torch's own targets" if "targets" in clue.facts else shows
+        if "foreign" in facts and self._foreign:
+            yield self._foreign, "the platform"
+        for fact, clue in self.shown.items():
+            kind, _, name = fact.partition(" ")
+            kind = "compiler" if kind in ("gcc", "msvc", "visual_studio") else kind
+            if kind in facts and (kind != "package" or name == package):
+                yield clue, name if kind == "package" else _SHOWS.get(kind, kind)
 
     @property
     def stacks(self) -> list[Stack]:
@@ -76,13 +130,16 @@ def assemble(clues: Clues, question: Question, catalog: Catalog) -> Setup:
     driver, driver_cuda = given.driver or read("driver", Driver.parse), read("driver_cuda", _driver_cuda)
     implements = {row.branch: row.cuda for row in catalog.drivers}
     loose = [parse_cuda(clue.facts["some_cuda"]) for clue in clues.all("some_cuda")]
-    if driver and (own := implements.get(catalog.branch(driver))):
+    branch = max((b for b, cuda in implements.items() if cuda and cuda == driver_cuda), default=0)
+    kernel_driver = None
+    if driver and branch > catalog.branch(driver) and _is_forward_compatible(clues):
+        kernel_driver, driver = driver, Driver.parse(str(branch))
+        assumed["driver"] = f"Forward compatibility is at work, so the driver runs CUDA {driver_cuda}."
+    elif driver and (own := implements.get(catalog.branch(driver))):
         # A form that asks for the driver and then for "CUDA version" only looks like nvidia-smi's header.
         loose += [driver_cuda] if driver_cuda and driver_cuda != own else []
         driver_cuda = own
-    elif not driver and (
-        branch := max((b for b, cuda in implements.items() if cuda and cuda == driver_cuda), default=0)
-    ):
+    elif not driver and branch:
         driver = Driver.parse(str(branch))
         shown["driver"] = shown["driver_cuda"]
     # A figure that nvidia-smi has shown in the same text is most likely copied from there.
@@ -90,12 +147,11 @@ def assemble(clues: Clues, question: Question, catalog: Catalog) -> Setup:
 
     extensions = _extensions(clues, shown)
     # Beside a sure error, words such as "compilation failed" are most likely part of it.
-    weights = (
-        ("fault", "context")
-        if any(s.error.weight == "fault" for s in clues.symptoms)
-        else ("hint", "context")
-    )
-    ways = {s.error.way for s in clues.symptoms if s.error.weight in weights}
+    weights = ("fault" if any(s.signature.weight == "fault" for s in clues.symptoms) else "hint", "context")
+    telling = [
+        s.signature for s in clues.symptoms if s.signature.weight in weights and not s.signature.within
+    ]
+    ways = {row.way for row in telling}
     arch_list = read("arch_list", str)
     compiled = bool(
         extensions or arch_list or gpus.built_on or clues.best("builds") or clues.best("compiled_targets")
@@ -107,7 +163,7 @@ def assemble(clues: Clues, question: Question, catalog: Catalog) -> Setup:
     compiled |= bool(clues.best("nvcc", lambda clue: clue.place is None))
     needs = given.needs | ways | cast(set[Way], {"extensions"} if compiled else set())
     nvcc = given.nvcc or read("nvcc", parse_cuda)
-    builds = any(s.error.way == "extensions" and s.error.weight == weights[0] for s in clues.symptoms)
+    builds = any(row.way == "extensions" and row.weight == weights[0] and row.codes for row in telling)
     if not nvcc and some_cuda and builds:
         nvcc = some_cuda
         assumed["nvcc"] = whose(some_cuda, "the toolkit")
@@ -130,14 +186,22 @@ def assemble(clues: Clues, question: Question, catalog: Catalog) -> Setup:
         built_on=gpus.built_on,
         needs=needs,
     )
-    packages = {name: Component(name, allowed) for name, allowed in _packages(clues).items()}
-    stack = stack._replace(components=packages | dict(given.components)).adding(
-        *map(Component.of, extensions)
-    )
+    packages = {one.name: one for one in components(clues, stack, shown, catalog)}
+    stack = stack._replace(components=packages | dict(given.components))
+    stack = stack.adding(*map(Component.of, extensions))
     if (built_with := read("extension_cuda", _runtime)) and not extensions:
         stack = stack.adding(Component.of(Artifact("An extension", kind="built", cuda=built_with)))
     torch = find_torch(clues, stack, some_cuda, catalog)
-    return Setup(clues, gpus, torch, driver_cuda, some_cuda, compiles, assumed | dict(torch.assumed), shown)
+    assumed |= dict(torch.assumed)
+    return Setup(clues, gpus, torch, driver_cuda, some_cuda, compiles, assumed, shown, kernel_driver)
+
+
+def _is_forward_compatible(clues: Clues) -> bool:
+    """With cuda-compat loaded, nvidia-smi shows a newer CUDA than the driver's own."""
+    is_refused = any(
+        s.signature.id in ("forward-compatibility", "driver-combination") for s in clues.symptoms
+    )
+    return not is_refused and any(map(clues.best, ("smi_header", "sees_gpu", "forward_compatible")))
 
 
 def _driver_cuda(text: str) -> Version:
@@ -184,16 +248,3 @@ def _extensions(clues: Clues, shown: dict[str, Clue]) -> tuple[Artifact, ...]:
             )
             shown[f"extension {name}"] = clue
     return tuple(found.values())
-
-
-def _packages(clues: Clues) -> dict[str, SpecifierSet]:
-    packages: dict[str, SpecifierSet] = {}
-    if numpy := clues.value("numpy"):
-        packages["numpy"] = SpecifierSet(f"=={numpy}")
-    for clue in clues.all("package"):
-        version = clue.facts.get("package_version", "").rstrip(".")
-        with suppress(ValueError):
-            packages.setdefault(
-                clue.facts["package"], SpecifierSet(f"=={version}.*" if version[:1].isdigit() else version)
-            )
-    return packages

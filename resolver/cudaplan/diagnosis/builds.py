@@ -34,6 +34,8 @@ class Torch(NamedTuple):
     """Whether `likely` rests on a CUDA version that may as well be the driver's or the toolkit's."""
     absent: str | None = None
     """Why what the text asks for cannot be installed."""
+    is_to_install: bool = False
+    """Whether a file or a command asks for it. If not, it is there already."""
 
     def stacks(self, builds: Iterable[Build]) -> list[Stack]:
         """A stack for each build that the rules could tell from the others. What the text states wins."""
@@ -119,7 +121,7 @@ def find_torch(clues: Clues, stack: Stack, some_cuda: Version | None, catalog: C
         inside = tuple(Target(False, known) for known in catalog.architecture if lowest <= known <= highest)
         torch = torch._replace(stated=stated.with_torch(targets=inside or None))
         torch = _assume(torch, "targets", "torch's warning gives only the lowest and the highest.")
-    return torch
+    return torch._replace(is_to_install=installs or bool(clue and clue.rank == "given"))
 
 
 def whose(cuda: Version, owner: str) -> str:

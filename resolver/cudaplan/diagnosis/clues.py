@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple, get_args
 
 from cudaplan.diagnosis.result import Quote
-from cudaplan.diagnosis.tables import ErrorPattern, Rank
+from cudaplan.diagnosis.tables import Rank, Signature
 
 if TYPE_CHECKING:
     from cudaplan.diagnosis.document import CleanDocument
@@ -32,12 +32,12 @@ class Clue(NamedTuple):
 
 
 class Symptom(NamedTuple):
-    error: ErrorPattern
-    entry: str | None
-    """The arch-list entry that the line refuses."""
+    """A line that a signature matches."""
+
+    signature: Signature
+    details: Mapping[str, str]
+    """The signature's groups, as they were written."""
     place: Place
-    solved: bool = False
-    """Whether the words around it say that it is over."""
 
 
 class Clues:

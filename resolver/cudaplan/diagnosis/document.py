@@ -6,6 +6,7 @@ from functools import cached_property
 
 from cudaplan.credentials import redact_addresses
 from cudaplan.diagnosis.dockerfile import INSTRUCTIONS, expand_variables, unused_lines
+from cudaplan.diagnosis.own_output import advice_lines
 from cudaplan.diagnosis.result import Document, Quote
 from cudaplan.errors import InputError
 from cudaplan.model.project import Entry, Index, Project, ProjectFile, Source
@@ -36,6 +37,10 @@ _SENTENCE_AS_KEY = re.compile(r"^(?![\s#-]|[\w-]+:).", re.MULTILINE)
 
 _SECRET = re.compile(r"(?i)((?:token|secret|password|passwd|_key)\w{0,20}[\"']? ?[=:] ?)\S+")
 
+_SLICE, _LONGEST_WORD, _MOST_WORDS = 250_000, 200, 100_000
+_WORD = re.compile("[a-z]+")
+_ONLY_LETTERS = bytes(code if ord("a") <= code <= ord("z") else ord(" ") for code in range(256))
+
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _LOOKALIKES = _FULL_WIDTH | str.maketrans("“”„‘’‚‐‑−–、。İ│™®", "\"\"\"'''----,.i|  ")
 _WIDE_SPACES = re.compile("[\u00a0\u2000-\u200a\u202f\u3000]")
@@ -62,6 +67,8 @@ class CleanDocument:
             plain = _blank(plain, _parsed_lines(self.project))
         elif self.kind == "Dockerfile":
             plain = _blank(plain, unused_lines(plain))
+        else:
+            plain = _blank(plain, advice_lines(plain))
         self.plain = _MARKUP.sub(lambda found: " " * len(found[0]), plain)
         # In pieces, because `lower` works in a buffer of four bytes a character.
         self.lower = "".join(self.plain[at : at + 2**16].lower() for at in range(0, len(self.plain), 2**16))
@@ -70,6 +77,17 @@ class CleanDocument:
     @cached_property
     def _line_starts(self) -> list[int]:
         return [0, *(found.end() for found in re.finditer("\n", f"{self.text}\n"))]
+
+    @cached_property
+    def _vocabulary(self) -> str:
+        """Each word once. A long log repeats itself, so looking here first spares most scans of it."""
+        words: set[bytes] = set()
+        for start in range(0, len(self.lower), _SLICE):
+            letters = self.lower[start : start + _SLICE + _LONGEST_WORD].encode("ascii", "replace")
+            words.update(word[:_LONGEST_WORD] for word in set(letters.translate(_ONLY_LETTERS).split()))
+            if len(words) > _MOST_WORDS:
+                return self.lower
+        return b" ".join(words).decode()
 
     def line_span(self, number: int) -> tuple[int, int]:
         return self._line_starts[number - 1], self._line_starts[number] - 1
@@ -86,7 +104,7 @@ class CleanDocument:
         return self._windows[anchors]
 
     def _places(self, anchor: str) -> Iterator[int]:
-        if max(anchor.split(), key=len) not in self.lower:
+        if any(word not in self._vocabulary for word in _WORD.findall(anchor)):
             return
         # A line may be wrapped inside an anchor.
         words = re.compile(r"\s+".join(map(re.escape, anchor.split())))

@@ -7,7 +7,8 @@ from cudaplan.diagnosis.assembly import assemble
 from cudaplan.diagnosis.clues import Clues
 from cudaplan.diagnosis.document import CleanDocument
 from cudaplan.diagnosis.readers.arch_list import read_arch_lists
-from cudaplan.diagnosis.readers.patterns import read_patterns
+from cudaplan.diagnosis.readers.packages import read_packages
+from cudaplan.diagnosis.readers.patterns import Patterns
 from cudaplan.diagnosis.readers.projects import read_project
 from cudaplan.diagnosis.report import write_up
 from cudaplan.diagnosis.result import MAX_DOCUMENTS, MAX_TEXT, Diagnosis, Document
@@ -39,11 +40,14 @@ def diagnose(
     for original in documents:
         document = CleanDocument(original)
         clues.documents.append(document)
-        read_patterns(document, clues)
+        patterns = Patterns(document, clues)
+        patterns.read_errors()
+        patterns.read_facts()
+        read_packages(document, clues, resolver.catalog)
         read_arch_lists(document, clues, resolver.catalog)
     for document in clues.documents:
         if document.project:
-            read_project(document, document.project, clues, question.stack.python)
+            read_project(document, document.project, clues, question.stack.python, resolver.catalog)
     return write_up(assemble(clues, question, resolver.catalog), question.understood, resolver)
 
 

@@ -15,8 +15,21 @@ from cudaplan.resolution.candidates import Candidate
 from cudaplan.resolution.choice import best
 
 
-def replan(setup: Setup, stack: Stack, given: Request, resolver: Resolver, *, builds: bool) -> Plan | None:
-    """`builds`: extensions will be compiled, so the plan needs a toolchain."""
+def differs(plan: Plan, stack: Stack) -> bool:
+    """Whether the plan's torch is another build than the stack's."""
+    return (plan.torch, plan.cuda) != (str(stack.torch), str(stack.cuda)) or stack.torch_build.cpu_only
+
+
+def replan(
+    setup: Setup,
+    stack: Stack,
+    given: Request,
+    resolver: Resolver,
+    *,
+    builds: bool,
+    packages: tuple[str, ...] = (),
+) -> Plan | None:
+    """`builds`: extensions will be compiled, so the plan needs a toolchain. It has `packages` where it can."""
     stack = stack if builds else stack._replace(needs=stack.needs - {"extensions"})
     if not setup.gpus.here:
         return None
@@ -30,6 +43,7 @@ def replan(setup: Setup, stack: Stack, given: Request, resolver: Resolver, *, bu
         )
         stack = stack.with_torch(version=max(alike, default=None))
     companions = [name for name in stack.components if name in catalog.companion_packages]
+    companions = list(dict.fromkeys((*companions, *packages)))
     named = " ".join(given.packages)
     base = Request(
         os=stack.os,
@@ -58,9 +72,9 @@ def replan(setup: Setup, stack: Stack, given: Request, resolver: Resolver, *, bu
     for place, kept in enumerate(relaxed):
         if kept in relaxed[:place]:
             continue
-        for packages in dict.fromkeys((question.packages, question.packages[: len(given.packages)])):
+        for wanted in dict.fromkeys((question.packages, question.packages[: len(given.packages)])):
             for _, candidate in _attempts(
-                question._replace(stack=kept, packages=packages), setup, stack, resolver
+                question._replace(stack=kept, packages=wanted), setup, stack, resolver
             ):
                 if candidate and candidate.status == "ok":
                     return resolver.plan(candidate)

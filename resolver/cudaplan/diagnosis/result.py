@@ -75,6 +75,8 @@ class StackSeen:
     targets: tuple[str, ...] | None = None
     """torch's own."""
     extensions: tuple[BuiltExtension, ...] = ()
+    packages: dict[str, str] = field(default_factory=dict)
+    """The version of each other package that the rules may judge."""
     arch_list: str | None = None
     """TORCH_CUDA_ARCH_LIST as the build sees it; empty where it is known to be unset."""
     compiler: str | None = None
@@ -92,8 +94,10 @@ class Diagnosis:
     """`unrelated`: there is an error, but no compatibility fault. `unknown`: too few facts to tell."""
     cause: str | None
     """The code of the fault that best explains the text."""
+    culprit: str | None = None
+    """The package or the part of the machine at fault, such as `xformers`, `driver` or `toolkit`."""
     confirmed: bool = False
-    """Whether the error line itself, or the rules on stated facts, prove the cause. If not, it is the likeliest."""
+    """Whether the error line, or the rules on what tools printed, prove the cause. If not, it is the likeliest."""
     summary: str
     findings: tuple[Finding, ...] = ()
     """The cause first."""

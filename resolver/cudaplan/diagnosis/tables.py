@@ -5,10 +5,10 @@ that optional, and `\\x20` is one real space), and `{name}` is a row of terms.cs
 `anchors`: plain words with `|` between them, one of which every match holds.
 """
 
-import os
 import re
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Literal, TypeVar
 
 from packaging.version import Version
@@ -18,6 +18,18 @@ from cudaplan.catalog.tables import read_table
 from cudaplan.model.answer import Evidence, Way
 
 Record = TypeVar("Record")
+Weight = Literal[
+    "fault",
+    "loading",
+    "warning",
+    "hint",
+    "complaint",
+    "context",
+    "unrelated",
+    "exception",
+    "other",
+    "harmless",
+]
 Rank = Literal["ignore", "prose", "file", "command", "listing", "tool", "error", "given"]
 
 
@@ -42,38 +54,89 @@ class CluePattern:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ErrorPattern:
-    """An error line. Its groups are facts; `entry` is the arch-list entry that it refuses."""
+class Signature:
+    """A line that reports a failure. Where two rows match one place, the earlier row has it.
+
+    Its groups are facts of the stack (`cuda`, `nvcc`), or details: `entry` of an arch list, `package`, `module`,
+    `library`, and any that `meaning` and `fix` name in braces. There `{owner}` is the package that failed.
+    """
 
     id: str
-    weight: Literal["fault", "hint", "complaint", "context", "unrelated", "exception", "other"]
-    """A `fault` is surely one of compatibility, and a `hint` may be. A `complaint` is a person's own words: it
-    counts only where nothing else explains the text, and not in a question or beside an `exception` of the
-    program's own. `context` only shows that a way is in use, and `other` that something went wrong."""
+    weight: Weight
+    """A `fault` is surely one of the environment, and a `hint` may be. A `warning` is a fault that the program may
+    outlive; `loading` is a fault, or a warning where it is logged as one. A `complaint` is a person's own words.
+    `unrelated` is the program's own fault, and so most likely is an `exception`. `other` shows that something went
+    wrong, `context` only that a way is in use, and `harmless` nothing."""
     way: Way
+    within: Literal[
+        "", "torch", "extension", "standalone", "gpu_package", "build", "image_build", "container"
+    ] = ""
+    """The row holds only for an owner of this kind, or in this setting."""
     anchors: str
     pattern: str
     codes: tuple[str, ...] = ()
-    """The findings that would explain it, the likeliest first."""
-    otherwise: str = ""
-    """The code that the line itself proves (a hint only suggests it), where the rules know too little."""
+    """The findings of the rules that predict it, the likeliest first."""
+    faults: tuple[str, ...] = ()
+    """The rows of faults.csv that predict it. No other known fault does."""
+    cause: str = ""
+    """The code that the line itself shows, where the rules find none."""
+    in_any_binary: bool = False
+    """Whether it shows that some binary lacks code for the GPU, and not which."""
     unsure: bool = False
-    """Whether a `fault` line has rarer causes than `otherwise` too."""
-    in_extension: str = ""
-    """The code where it was not torch that raised it."""
-    beside_torch: bool = False
-    """Whether `otherwise` lies outside torch, so that `fix` is the remedy and another torch is not."""
-    readings: tuple[Literal["default", "bare"], ...] = ()
-    """The guesses that a line which is no `fault` is telling enough for: that torch is the installer's default, and that a
-    bare CUDA version is torch's (the toolkit's, where `way` is extensions)."""
-    fault: str = ""
-    """The id of the row of faults.csv that has this line as its symptom."""
+    """Whether the line has rarer causes too."""
+    culprit: str = ""
+    """Where it is not the usual one for the cause."""
+    remedy: Literal["", "advice", "release", "conda"] = ""
+    """Empty: the usual one for the cause. `advice`: only `fix`. `release`: `fix`, and the owner's fitting release."""
+    install: tuple[str, ...] = ()
+    """Requirements that mend it."""
+    guesses: tuple[Literal["default", "bare", "cudnn"], ...] = ()
+    """What a hint is telling enough to assume: that torch is the installer's default, that a bare CUDA version is
+    torch's (the toolkit's, where `way` is extensions), and that the cuDNN in the text is the one that is loaded."""
     meaning: str
     fix: str = ""
 
-    @property
-    def proves(self) -> bool:
-        return self.weight == "fault" and not self.unsure
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Cause:
+    code: str
+    culprit: str = ""
+    """The part of the machine at fault; empty where it is the package that failed."""
+    rests_on: tuple[str, ...] = ()
+    """The facts that a rule needs to find it, and that are quoted for it."""
+    asks: tuple[str, ...] = ()
+    """The rows of questions.csv that could settle it, or that its fix needs."""
+    standalone_fix: str = ""
+    """For a program without torch, where the usual fix speaks of torch."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class KnownOwner:
+    """A package or program that an error may belong to."""
+
+    name: str
+    kind: Literal["companion", "extension", "framework", "program"]
+    """The first two run beside torch, a framework has a CUDA of its own, and a program is not Python."""
+    spellings: tuple[str, ...] = ()
+    """Beyond those of its recipe."""
+    requirement: str = ""
+    """What installs its GPU build, where the facts name no release."""
+    replaces: tuple[str, ...] = ()
+    """Packages that install into the same folder, and must go first."""
+    advice: str = ""
+    """How it finds its CUDA, or which release goes with what."""
+    rebuild: str = ""
+    """How to build it for a `{capability}`, which as a `{number}` has no dot."""
+    force_build: str = ""
+    """`NAME=value`, without which its build fetches a ready wheel."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NvidiaLibrary:
+    name: str
+    title: str
+    files: tuple[str, ...] = ()
+    """`11:12`: `.so.11` is CUDA 12's. `9:`: `.so.9` tells no CUDA. Any other number is the CUDA major itself."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -106,24 +169,37 @@ class Question:
     command: str
 
 
+_SIGNATURES = ("harmless", "machine", "loading", "code", "builds", "installers", "general")
 _FILES = {
-    Term: "terms",
-    CluePattern: "clues",
-    ErrorPattern: "errors",
-    GpuRole: "gpu_roles",
-    PlainImage: "plain_images",
-    VisualStudio: "visual_studio",
-    Question: "questions",
+    Term: ["terms"],
+    CluePattern: ["clues"],
+    Signature: [f"signatures/{name}" for name in _SIGNATURES],
+    Cause: ["causes"],
+    KnownOwner: ["owners"],
+    NvidiaLibrary: ["nvidia_libraries"],
+    GpuRole: ["gpu_roles"],
+    PlainImage: ["plain_images"],
+    VisualStudio: ["visual_studio"],
+    Question: ["questions"],
 }
 _read: dict[type, tuple[object, ...]] = {}
 
 
 def rows(record: type[Record]) -> tuple[Record, ...]:
     if record not in _read:
-        path = os.path.join(SHIPPED, "diagnosis", f"{_FILES[record]}.csv")
-        with open(path, encoding="utf-8") as file:
-            _read[record] = tuple(row for _, row in read_table(record, file.read(), path))
+        paths = [Path(SHIPPED, "diagnosis", f"{name}.csv") for name in _FILES[record]]
+        _read[record] = tuple(
+            row for path in paths for _, row in read_table(record, path.read_text("utf-8"), str(path))
+        )
     return _read[record]  # type: ignore[return-value]
+
+
+def cause_row(code: str) -> Cause:
+    """Rules may gain codes that the table lacks."""
+    return next(
+        (row for row in rows(Cause) if row.code == code),
+        Cause(code=code, rests_on=("gpu", "torch", "package")),
+    )
 
 
 @cache

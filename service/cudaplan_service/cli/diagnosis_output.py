@@ -5,6 +5,7 @@ from typing import Literal, NoReturn
 
 import click
 
+from cudaplan.diagnosis.own_output import STACK_HEADING
 from cudaplan.diagnosis.result import Diagnosis, StackSeen
 from cudaplan_service.cli.output import (
     build_label,
@@ -31,6 +32,8 @@ def finish(result: Diagnosis, form: Literal["text", "json", "nothing"], strict: 
 def diagnosis_lines(result: Diagnosis) -> Iterator[str]:
     label = f"{'Cause' if result.confirmed else 'Likely cause'} [{result.cause}]: " if result.cause else ""
     yield click.style(label + result.summary, fg=_COLOURS.get(result.verdict, "yellow"), bold=True)
+    if result.culprit:
+        yield f"At fault: {result.culprit}"
     if result.evidence:
         yield heading("Shown by")
     for quote in result.evidence:
@@ -43,7 +46,7 @@ def diagnosis_lines(result: Diagnosis) -> Iterator[str]:
         yield heading("Also" if result.cause else "Findings")
         yield from finding_lines(further)
     if read := list(_stack_lines(result.stack)):
-        yield heading("What was read")
+        yield heading(STACK_HEADING)
         yield from read
     if result.missing:
         yield heading("Missing")
@@ -59,6 +62,7 @@ def _stack_lines(stack: StackSeen) -> Iterator[str]:
         return ", ".join(filter(None, parts))
 
     build = "CPU only" if stack.cpu_only else stack.cuda and f"built with CUDA {stack.cuda}"
+    python = stack.python and f"Python {stack.python}"
     rows = [
         *(("GPU", gpu_label(gpu)) for gpu in stack.gpus),
         ("driver", joined(stack.driver, stack.driver_cuda and f"implements CUDA {stack.driver_cuda}")),
@@ -66,7 +70,8 @@ def _stack_lines(stack: StackSeen) -> Iterator[str]:
         ("toolkit", joined(stack.nvcc and f"nvcc {stack.nvcc}", stack.compiler)),
         ("arch list", "not set" if stack.arch_list == "" else stack.arch_list),
         *(("extension", f"{built.name} holds {' '.join(built.targets)}") for built in stack.extensions),
-        ("system", joined(stack.os, stack.machine, stack.python and f"Python {stack.python}")),
+        ("packages", " ".join(f"{name}=={version}" for name, version in stack.packages.items())),
+        ("system", joined(stack.os, stack.machine, python, stack.glibc and f"glibc {stack.glibc}")),
         *(("assumed", why) for why in stack.assumed.values()),
     ]
     yield from (f"  {name:<10} {value}" for name, value in rows if value)

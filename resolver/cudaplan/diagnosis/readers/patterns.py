@@ -3,87 +3,128 @@
 import re
 from collections.abc import Iterator
 
+from cudaplan.diagnosis import blocks
 from cudaplan.diagnosis.clues import Clues, Place, Symptom
 from cudaplan.diagnosis.document import CleanDocument
-from cudaplan.diagnosis.tables import CluePattern, ErrorPattern, GpuRole, anchors_of, compiled, rows
+from cudaplan.diagnosis.tables import CluePattern, GpuRole, Signature, anchors_of, compiled, rows
 
 _MOST_OF_AN_ERROR = 8
 _MOST_ROLES = 2000
 _SENTENCE = 100
 # People write before and after a long log, not inside it.
 _PROSE_REACH = 50_000
+# The groups of a signature that are facts of the stack.
+_FACTS = frozenset(
+    (
+        "torch",
+        "cuda",
+        "cpu",
+        "foreign",
+        "nightly",
+        "custom",
+        "nvcc",
+        "gcc",
+        "driver",
+        "driver_cuda",
+        "capability",
+        "numpy",
+    )
+)
+_AS_WRITTEN = ("gpu", "repository", "arch_list")
+
+Spans = dict[str, tuple[int, int]]
 
 
-def read_patterns(document: CleanDocument, clues: Clues) -> None:
-    """Errors come first: the versions in them are what the failing program itself saw."""
-    taken = bytearray(len(document.lower))
-    for error in rows(ErrorPattern):
-        # A file has not run yet: the words for failure in it are its own messages.
-        if not document.kind or error.weight in ("fault", "context", "unrelated"):
-            _read_error(error, document, clues, taken)
-    taken_roles = 0
-    for row in rows(CluePattern):
-        if row.rank == ("prose" if document.kind else "file"):
-            continue
-        constant = dict(pair.split("=", 1) for pair in row.sets)
-        for match in _matches(row.anchors, row.pattern, document, is_prose=row.rank == "prose"):
-            facts = _take(match, document, taken)
-            if facts is None or row.rank == "ignore":
+class Patterns:
+    """Text that an earlier row has read is not read again."""
+
+    def __init__(self, document: CleanDocument, clues: Clues) -> None:
+        self._document, self._clues = document, clues
+        self._taken = bytearray(len(document.lower))
+        self._harmless = bytearray(len(document.lower))
+        self._roles = 0
+
+    def read_errors(self) -> None:
+        """Run it first: the versions in an error are what the failing program itself saw."""
+        for signature in rows(Signature):
+            # A file has not run yet: the words for failure in it are its own messages.
+            if not self._document.kind or signature.weight in ("fault", "context", "unrelated"):
+                self._read_error(signature)
+
+    def read_facts(self) -> None:
+        document = self._document
+        for row in rows(CluePattern):
+            if row.rank == ("prose" if document.kind else "file"):
                 continue
-            if "gpu" in facts and row.rank == "prose" and (taken_roles := taken_roles + 1) < _MOST_ROLES:
-                facts["role"] = _role(document, match.start("gpu" if match["gpu"] else "gpu_2"))
-            if "torch" in facts and row.rank == "prose" and (taken_roles := taken_roles + 1) < _MOST_ROLES:
-                facts["role"] = _role(document, match.start())
-            clues.add(constant | facts, row.rank, Place(document, *match.span()))
+            constant = dict(pair.split("=", 1) for pair in row.sets)
+            for match in self._matches(row.anchors, row.pattern, is_prose=row.rank == "prose"):
+                facts = self.take(_spans(match))
+                if facts is None or row.rank == "ignore":
+                    continue
+                facts, place = constant | facts, Place(document, *match.span())
+                if row.rank == "prose" and facts.keys() & {"gpu", "torch"}:
+                    facts["role"] = self._role(_spans(match).get("gpu", match.span())[0])
+                if document.kind or not blocks.is_source(place):
+                    self._clues.add(facts, row.rank, place)
+                elif "torch" in facts and "cpu" not in facts:
+                    # Code has branches for machines that are not this one, so it only suggests a release.
+                    self._clues.add(facts, "prose", place)
 
+    def take(self, spans: Spans) -> dict[str, str] | None:
+        """The facts at these places, or none where an earlier pattern has read them all."""
+        if spans and all(self._taken[start] for start, end in spans.values() if end > start):
+            return None
+        for start, end in spans.values():
+            self._taken[start:end] = b"\1" * (end - start)
+        plain, lower = self._document.plain, self._document.lower
+        return {name: (plain if name in _AS_WRITTEN else lower)[slice(*span)] for name, span in spans.items()}
 
-def _matches(
-    anchors: str, pattern: str, document: CleanDocument, is_prose: bool = False
-) -> Iterator[re.Match[str]]:
-    # Compiling every pattern would take longer than reading a usual paste.
-    if windows := document.near(anchors_of(anchors)):
-        yield from document.search(compiled(pattern), windows, _PROSE_REACH if is_prose else None)
+    def _matches(self, anchors: str, pattern: str, is_prose: bool = False) -> Iterator[re.Match[str]]:
+        # Compiling every pattern would take longer than reading a usual paste.
+        if windows := self._document.near(anchors_of(anchors)):
+            yield from self._document.search(compiled(pattern), windows, _PROSE_REACH if is_prose else None)
 
-
-def _take(match: re.Match[str], document: CleanDocument, taken: bytearray) -> dict[str, str] | None:
-    """The match's facts, or none where an earlier pattern has read all that text."""
-    spans = {name: match.span(name) for name, value in match.groupdict().items() if value is not None}
-    if spans and all(taken[start] for start, end in spans.values() if end > start):
-        return None
-    for start, end in spans.values():
-        taken[start:end] = b"\1" * (end - start)
-    return {
-        name.rstrip("_23"): (document.plain if name.startswith("gpu") else document.lower)[start:end]
-        for name, (start, end) in spans.items()
-    }
-
-
-def _read_error(error: ErrorPattern, document: CleanDocument, clues: Clues, taken: bytearray) -> None:
-    latest: dict[str | None, Symptom] = {}
-    is_said = error.weight == "complaint"
-    for match in _matches(error.anchors, error.pattern, document, is_prose=is_said):
-        if is_said and _is_doubted(match):
-            continue
-        place = Place(document, *match.span())
-        entry = None
-        if "entry" in match.re.groupindex and match["entry"] is not None:
+    def _read_error(self, signature: Signature) -> None:
+        document, is_said = self._document, signature.weight == "complaint"
+        kept: dict[tuple[str | None, ...], Symptom] = {}
+        previous: Place | None = None
+        for match in self._matches(signature.anchors, signature.pattern, is_prose=is_said):
+            place, spans = Place(document, *match.span()), _spans(match)
+            if signature.weight == "harmless":
+                self._harmless[place.start : place.end] = b"\1" * len(match[0])
+            if (
+                self._harmless[place.start]
+                or self._harmless[place.end - 1]
+                or (is_said and _is_doubted(match))
+            ):
+                continue
+            if signature.weight != "context" and not document.kind and blocks.is_source(place):
+                continue
             # As it was written: a full-width semicolon in an arch list is the fault itself.
-            entry = document.text[slice(*match.span("entry"))]
-        if entry in latest or len(latest) < _MOST_OF_AN_ERROR:
-            latest[entry] = Symptom(error, entry, place)
-        if match.lastindex and (facts := _take(match, document, taken)):
-            clues.add(facts, "error", place)
-    # A line that a more specific pattern has read is not a second symptom.
-    earlier = [
-        other.place
-        for other in clues.symptoms
-        if other.place.document is document and other.error.weight == "fault"
-    ]
-    clues.symptoms += [
-        symptom._replace(solved=_is_solved(symptom.place))
-        for symptom in latest.values()
-        if not any(other.start <= symptom.place.start < other.end for other in earlier)
-    ]
+            details = {name: document.text[slice(*span)] for name, span in spans.items()}
+            key = (details.get("entry"), details.get("package"), details.get("library"))
+            follows = signature.way == "extensions" and previous and blocks.in_one_build(previous, place)
+            if key in kept and not follows:
+                kept[key] = Symptom(signature, {**kept[key].details, **details}, place)
+            elif key not in kept and len(kept) < _MOST_OF_AN_ERROR:
+                kept[key] = Symptom(signature, details, place)
+            previous = place
+            if facts := self.take({name: span for name, span in spans.items() if name in _FACTS}):
+                self._clues.add(facts, "error", place)
+        self._clues.symptoms += kept.values()
+
+    def _role(self, start: int) -> str:
+        self._roles += 1
+        for row in rows(GpuRole) if self._roles < _MOST_ROLES else ():
+            if compiled(row.pattern + r"\Z").search(self._document.lower, max(start - _SENTENCE, 0), start):
+                return row.role
+        return ""
+
+
+def _spans(match: re.Match[str]) -> Spans:
+    """`cuda_2` is `cuda` again."""
+    groups = match.groupdict().items()
+    return {name.rstrip("_23"): match.span(name) for name, value in groups if value is not None}
 
 
 def _is_doubted(match: re.Match[str]) -> bool:
@@ -93,18 +134,3 @@ def _is_doubted(match: re.Match[str]) -> bool:
         compiled("{asked_after}").match(match.string, end, end + 2 * _SENTENCE)
         or compiled("{doubted_before}").search(match.string, max(start - _SENTENCE, 0), start)
     )
-
-
-def _is_solved(place: Place) -> bool:
-    text = place.document.lower
-    return bool(
-        compiled("{solved_after}").match(text, place.end, place.end + 2 * _SENTENCE)
-        or compiled("{solved_before}").search(text, max(place.start - _SENTENCE, 0), place.start)
-    )
-
-
-def _role(document: CleanDocument, start: int) -> str:
-    for row in rows(GpuRole):
-        if compiled(row.pattern + r"\Z").search(document.lower, max(start - _SENTENCE, 0), start):
-            return row.role
-    return ""

@@ -7,8 +7,10 @@ from typing import cast
 
 from packaging.specifiers import SpecifierSet
 
+from cudaplan.catalog import Catalog
 from cudaplan.diagnosis.clues import Clues, Place
 from cudaplan.diagnosis.document import CleanDocument
+from cudaplan.diagnosis.readers.packages import judged_packages
 from cudaplan.model.hardware import Machine, Os
 from cudaplan.model.project import Entry, Project
 from cudaplan.model.versions import Python
@@ -23,12 +25,14 @@ _CONDA_FACTS = {
     "gxx_linux-64": "gcc",
     "gxx_linux-aarch64": "gcc",
 }
-_PACKAGES = ("numpy", "setuptools", "mkl", "tensorboard", "triton-windows", "torchvision", "torchaudio")
+_PACKAGES = ("numpy", "setuptools", "mkl", "tensorboard", "triton-windows")
 
 Facts = dict[str, str]
 
 
-def read_project(document: CleanDocument, project: Project, clues: Clues, python: Python | None) -> None:
+def read_project(
+    document: CleanDocument, project: Project, clues: Clues, python: Python | None, catalog: Catalog
+) -> None:
     """Run it after the other readers: the platform that markers are evaluated for may stand in any input."""
 
     def place_of(entry: Entry) -> Place:
@@ -45,7 +49,7 @@ def read_project(document: CleanDocument, project: Project, clues: Clues, python
     entries = entries_for(project, platform)
     torch = _torch(project, entries, platform)
     for entry in entries:
-        for facts in _of_package(entry, torch):
+        for facts in _of_package(entry, torch, catalog):
             clues.add(facts, "listing", place_of(entry))
     if torch:
         for facts in _of_torch(project, torch, entries, platform):
@@ -126,9 +130,10 @@ def _of_build_string(torch: Entry) -> Facts:
     return facts
 
 
-def _of_package(entry: Entry, torch: Entry | None) -> Iterator[Facts]:
-    if entry.name in _PACKAGES and not (entry.constraint and entry.name.startswith("torch")):
-        yield {"package": entry.name, "package_version": str(entry.allowed or "")}
+def _of_package(entry: Entry, torch: Entry | None, catalog: Catalog) -> Iterator[Facts]:
+    if entry.name in _PACKAGES or (entry.name in judged_packages(catalog) and not entry.constraint):
+        facts = {"package": entry.name, "package_version": str(entry.allowed or "")}
+        yield facts | ({"package_conda": "yes"} if entry.syntax == "conda" else {})
     if entry.syntax != "conda":
         return
     fact, version = _CONDA_FACTS.get(entry.name), _pin(entry.allowed)

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from cudaplan.diagnosis.readers import extensions
 from cudaplan.diagnosis.readers.settings import VARIABLE
-from cudaplan.diagnosis.remedy import install
+from cudaplan.diagnosis.remedy import install, source
 from cudaplan.diagnosis.remedy.case import SHELLS, Case, joined, setting
 from cudaplan.diagnosis.result import Remedy
 from cudaplan.model.details import GpuBelowFloor
@@ -25,7 +24,6 @@ CODES = (
     "nvcc_unsupported_arch",
     "extension_missing_arch",
 )
-_PIP = "pip install --force-reinstall --no-deps --no-build-isolation --no-cache-dir"
 
 
 def rebuild(case: Case) -> Remedy:
@@ -42,9 +40,10 @@ def rebuild(case: Case) -> Remedy:
     if code == "extension_missing_arch" and extension and not extension.reads_arch_list:
         gpus = " and ".join(dict.fromkeys(gpu.capability.sm for gpu in here)) or "your GPU"
         return case.advice(
-            f"Install a release of {extension.name} that holds code for {gpus}, or build it from source for that.",
+            f"Install a release of {extension.name} that holds code for {gpus}, or rebuild it from source for that.",
             f"It may pick its own targets, whatever {VARIABLE} says.",
             advice,
+            case.own_advice,
         )
     if value is None:
         return _no_list_works(case)
@@ -55,15 +54,12 @@ def rebuild(case: Case) -> Remedy:
         then = "Put this before the step that builds."
     elif syntax not in SHELLS or code != "extension_missing_arch":
         then = "Then delete the `build` folder, if there is one, and build again with no cache."
-    elif extension and (package := extension.package):
-        then = "Add `==` and the version that you have: the newest may not suit your torch."
-        lines += (*setting("FORCE_CUDA", "1", syntax), f"{_PIP} --no-binary {package} {package}")
     else:
-        then = "In its source folder, delete `build` first, and keep the options that you built it with."
-        lines += (*setting("FORCE_CUDA", "1", syntax), f"{_PIP} .")
+        build = source.build_again(case, with_cuda=True)
+        then, lines = build.summary, (*lines, *build.lines)
     if extension and not extension.reads_arch_list:
         advice = joined(f"{extension.name} may pick its own targets, whatever the variable says.", advice)
-    summary = joined(_change(case, value, syntax, extension), then, *_cautions(case), advice)
+    summary = joined(_change(case, value, syntax), then, *_cautions(case), advice)
     return Remedy(summary=summary, syntax=syntax, lines=lines)
 
 
@@ -78,14 +74,14 @@ def _floor_above_gpus(case: Case, recipe: Recipe) -> Capability | None:
     return below[here[0]] if here and all(device in below for device in here) else None
 
 
-def _change(case: Case, value: str, syntax: str, extension: Recipe | None) -> str:
+def _change(case: Case, value: str, syntax: str) -> str:
     code = case.finding.code
     if code == "arch_list_not_set" and case.setup.clues.best("lost"):
         return f"Use ENV in place of `RUN export`: each RUN has a shell of its own, so {VARIABLE} is gone by the next."
     if code == "arch_list_syntax" and syntax == "cmd" and '"' in _refused(case):
         return f"Set {VARIABLE} with no quotes: in cmd they become part of the value."
     if code == "extension_missing_arch":
-        return f"Rebuild {extension.name if extension else 'the extension'} with {VARIABLE}={value}."
+        return f"Rebuild {(case.owner and case.owner.name) or 'the extension'} from source with {VARIABLE}={value}."
     return f"Build with {VARIABLE}={value}."
 
 
@@ -95,7 +91,10 @@ def _cautions(case: Case) -> Iterator[str]:
     asked = {*_entries(stack.arch_list or ""), *(str(gpu.capability) for gpu in stack.gpus)}
     if case.finding.code == "nvcc_unsupported_arch" and refused and asked.isdisjoint(refused):
         yield f"If the error stays, the package's own build files name {refused[0]}: take it out there."
-    if case.finding.code == "extension_missing_arch" and case.cause.from_line and case.finding.fix:
+    knowing = toolkits_knowing(case, refused) if case.finding.code == "nvcc_unsupported_arch" else []
+    if knowing and knowing[-1] == max(case.catalog.toolkit) and not asked.isdisjoint(refused):
+        yield f"Machine code for {refused[0]} itself takes a toolkit of CUDA {knowing[0]} or newer."
+    if case.finding.code == "extension_missing_arch" and not case.cause.prediction and case.finding.fix:
         yield case.finding.fix
     nvcc, cuda = stack.nvcc, stack.cuda
     if nvcc and cuda and must_agree(nvcc, cuda) and not {"nvcc", "cuda"} & case.setup.assumed.keys():
@@ -103,22 +102,16 @@ def _cautions(case: Case) -> Iterator[str]:
 
 
 def _extension(case: Case) -> Recipe | None:
-    symptom = case.cause.symptom
-    named = extensions.raised_in(symptom.place, case.catalog) if symptom else None
-    named = named or next((extension.name for extension in case.stack.extensions), "")
-    return extensions.known(named, case.catalog) or extensions.mentioned(
-        case.setup.clues.documents, case.catalog
-    )
+    return case.catalog.recipe(case.owner.name) if case.owner else None
 
 
 def _refused(case: Case) -> str:
-    return (case.cause.symptom.entry if case.cause.symptom else None) or case.stack.arch_list or ""
+    return case.detail("entry") or case.stack.arch_list or ""
 
 
 def _refused_by_line(case: Case) -> list[str]:
-    symptom = case.cause.symptom
     is_well_formed = case.finding.code != "arch_list_syntax"
-    return _entries(symptom.entry) if symptom and symptom.entry and is_well_formed else []
+    return _entries(case.detail("entry")) if is_well_formed else []
 
 
 def _entries(text: str) -> list[str]:
@@ -127,7 +120,7 @@ def _entries(text: str) -> list[str]:
     return list(dict.fromkeys(f"{major}.{minor}" for major, minor in found))
 
 
-def _toolkits_knowing(case: Case, entries: list[str]) -> list[Version]:
+def toolkits_knowing(case: Case, entries: list[str]) -> list[Version]:
     """A target such as sm_90a came later than sm_90 did."""
     suffix = re.search(r"(?<=\d)[af]?$", _refused(case)) if len(entries) == 1 else None
     wanted = {Target(False, Capability.parse(entry), suffix[0] if suffix else "") for entry in entries}
@@ -137,7 +130,7 @@ def _toolkits_knowing(case: Case, entries: list[str]) -> list[Version]:
 def _other_nvcc(case: Case) -> str | None:
     """Where the toolkit in the text knows the target, it is not the one that refused it."""
     refused, nvcc = _refused_by_line(case), case.stack.nvcc
-    if not case.cause.from_line or nvcc not in _toolkits_knowing(case, refused):
+    if case.cause.prediction or nvcc not in toolkits_knowing(case, refused):
         return None
     return (
         f"CUDA {nvcc} knows {refused[0]}, so the build ran another nvcc. It takes nvcc from CUDA_HOME, else "
@@ -178,7 +171,7 @@ def _last_to_refuse(case: Case, entry: str) -> Version | None:
 
 def _no_list_works(case: Case) -> Remedy:
     refused = _entries(_refused(case))
-    if case.finding.code == "nvcc_unsupported_arch" and (knowing := _toolkits_knowing(case, refused)):
+    if case.finding.code == "nvcc_unsupported_arch" and (knowing := toolkits_knowing(case, refused)):
         sm = max(map(Capability.parse, refused)).sm
         is_dropped = knowing[-1] != max(case.catalog.toolkit)
         span = f"{knowing[-1]} or older" if is_dropped else f"{knowing[0]} or newer"
@@ -195,8 +188,14 @@ def _no_list_works(case: Case) -> Remedy:
         return install.the_plan(case, case.finding.fix)
     how = "In a Dockerfile, set it with ENV before the step that builds." * (case.syntax() == "Dockerfile")
     return case.advice(
-        case.finding.fix
-        or f"Set {VARIABLE} to your GPUs' capabilities, as `nvidia-smi --query-gpu=compute_cap --format=csv` "
+        f"Rebuild {case.name} for this GPU." * (case.finding.code == "extension_missing_arch"),
+        case.finding.fix,
+        (
+            not case.finding.fix
+            or (case.finding.code == "extension_missing_arch" and not case.cause.prediction)
+        )
+        * f"Set {VARIABLE} to your GPUs' capabilities, as `nvidia-smi --query-gpu=compute_cap --format=csv` "
         "prints them, and build again with no cache.",
         how,
+        source.build_again(case).summary * (case.finding.code == "extension_missing_arch"),
     )

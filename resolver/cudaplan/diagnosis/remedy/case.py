@@ -1,28 +1,60 @@
 """A cause with all that is known around it, and the shell or file that its remedy is written in."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, cast
 
 from cudaplan.catalog import Catalog
 from cudaplan.diagnosis.assembly import Setup
-from cudaplan.diagnosis.cause import Explanation
+from cudaplan.diagnosis.decision import Explanation
+from cudaplan.diagnosis.names import Owner, names
 from cudaplan.diagnosis.result import Remedy
-from cudaplan.model.answer import Finding, Plan
+from cudaplan.model.answer import Finding, Plan, Request
 from cudaplan.model.stack import Stack
-from cudaplan.resolution.commands import Shell, set_variable
+from cudaplan.resolution import Resolver
+from cudaplan.resolution.commands import Shell, join, set_variable
 
 SHELLS = ("sh", "cmd", "powershell")
+EMBEDDED = r"This program has a Python of its own: write `python_embeded\python.exe -m pip` for `pip`."
 
 
 class Case(NamedTuple):
     cause: Explanation
     setup: Setup
     stack: Stack
-    plan: Plan | None
-    catalog: Catalog
+    given: Request
+    resolver: Resolver
+    plan: Plan | None = None
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.resolver.catalog
 
     @property
     def finding(self) -> Finding:
         return self.cause.finding
+
+    @property
+    def owner(self) -> Owner | None:
+        """The package that the remedy is for."""
+        package, failing = self.finding.package, self.cause.owner
+        known = names(self.catalog).find(package) if package and self.cause.prediction else None
+        if known and known.kind != "torch" and not (failing and failing.name == known.name):
+            return known
+        return failing or known
+
+    @property
+    def name(self) -> str:
+        return (self.owner and self.owner.name) or "the package"
+
+    def detail(self, name: str) -> str:
+        """What the error line gives under this name, if anything."""
+        return self.cause.failure.details.get(name, "") if self.cause.failure else ""
+
+    @property
+    def own_advice(self) -> str:
+        """What the error's signature advises."""
+        failure = self.cause.failure
+        return failure.words(failure.signature.fix) if failure else ""
 
     @property
     def shell(self) -> Shell:
@@ -44,6 +76,21 @@ class Case(NamedTuple):
     def advice(self, *sentences: str | None) -> Remedy:
         """A remedy with no lines to paste."""
         return Remedy(summary=joined(*sentences), syntax=self.shell)
+
+    def pip(self, *arguments: str) -> str:
+        """A command for the user's own installer."""
+        clues = self.setup.clues
+        if clues.best("uv"):
+            return f"uv pip {join((word for word in arguments if word != '-y'), self.shell)}"
+        return f"pip {join(arguments, self.shell)}"
+
+    def commands(self, lines: Iterable[str], *sentences: str | None) -> Remedy:
+        """A remedy with lines for the user's shell."""
+        lines = tuple(lines)
+        is_embedded = self.setup.clues.best("embedded") and any("pip " in line for line in lines)
+        return Remedy(
+            summary=joined(*sentences, EMBEDDED if is_embedded else None), syntax=self.shell, lines=lines
+        )
 
 
 def joined(*sentences: str | None) -> str:

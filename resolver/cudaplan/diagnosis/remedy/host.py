@@ -18,10 +18,12 @@ _NO_CEILING = 30
 def toolkit(case: Case, mismatch: Finding) -> Remedy:
     stack, plan = case.stack, case.plan
     cuda = stack.cuda
+    if (needed := case.detail("needed")) and not (cuda and cuda >= Version(needed)):
+        return case.advice(f"It needs a toolkit of CUDA {needed} or newer.", case.own_advice)
     if (
         plan
         and install.changes_torch(case)
-        and (plan.nvcc, Version(plan.torch)) == (str(stack.nvcc), stack.torch)
+        and (plan.nvcc, plan.torch) == (str(stack.nvcc), str(stack.torch))
     ):
         other = f", or build with a CUDA {cuda} toolkit" if cuda else ""
         return install.the_plan(case, f"Install the same torch built for CUDA {plan.cuda}{other}.")
@@ -29,11 +31,16 @@ def toolkit(case: Case, mismatch: Finding) -> Remedy:
     if not cuda or syntax not in SHELLS:
         image = f"Start from a devel image of CUDA {cuda}." if cuda and syntax == "Dockerfile" else None
         return Remedy(summary=joined(mismatch.fix, image), syntax=syntax)
-    home = f"/usr/local/cuda-{cuda}"
-    if stack.os == "windows":
-        home = rf"C:\Program Files\NVIDIA GPU Computing Toolkit\CUDA\v{cuda}"
     summary = joined(mismatch.fix, "Once that toolkit is installed, name its folder; this is the usual one.")
-    return Remedy(summary=summary, syntax=syntax, lines=setting("CUDA_HOME", home, syntax))
+    return Remedy(
+        summary=summary, syntax=syntax, lines=setting("CUDA_HOME", usual_home(cuda, stack.os), syntax)
+    )
+
+
+def usual_home(cuda: Version, os: str | None) -> str:
+    if os == "windows":
+        return rf"C:\Program Files\NVIDIA GPU Computing Toolkit\CUDA\v{cuda}"
+    return f"/usr/local/cuda-{cuda}"
 
 
 def compiler(case: Case) -> Remedy:
@@ -56,7 +63,7 @@ def compiler(case: Case) -> Remedy:
 def _working_gcc(case: Case, nvcc: Version | None) -> int | None:
     """The newest that the facts and the error both allow. The error knows which nvcc really ran."""
     stated = case.setup.clues.value("newest_gcc")
-    if case.cause.from_line or not nvcc:
+    if not case.cause.prediction or not nvcc:
         return int(stated) if stated else None
     allowed = gcc_range(nvcc, case.stack.torch, case.catalog)
     # One that fits at any minor version: torch 1.12 refuses gcc 10.4 as being over 10.0.0.

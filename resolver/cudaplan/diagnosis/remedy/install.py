@@ -7,23 +7,18 @@ from typing import cast
 
 from packaging.version import Version
 
-from cudaplan.diagnosis.remedy.case import SHELLS, Case, joined, setting
+from cudaplan.diagnosis.remedy.case import EMBEDDED, SHELLS, Case, joined, setting
+from cudaplan.diagnosis.replan import differs
 from cudaplan.diagnosis.result import Remedy
 from cudaplan.model.answer import Plan
 from cudaplan.resolution.commands import Shell, conda_options, join, pip_install, pip_lines, uv_index_lines
 
+FOR_LINUX = "The line is for Linux: on Windows it gives a CPU-only build, so there name the OS (`--os`) and ask again."
 _OF_THE_BUILD = ("torch_missing_arch", "known_fault", "no_such_build", "ptx_fallback")
 
 
 def changes_torch(case: Case) -> bool:
-    plan, stack = case.plan, case.stack
-    if plan is None:
-        return False
-    is_same = (plan.torch, plan.cuda) == (
-        str(stack.torch),
-        str(stack.cuda),
-    ) and not stack.torch_build.cpu_only
-    return not is_same or case.finding.code in _OF_THE_BUILD
+    return bool(case.plan and (differs(case.plan, case.stack) or case.finding.code in _OF_THE_BUILD))
 
 
 def the_plan(case: Case, summary: str | None) -> Remedy:
@@ -50,7 +45,7 @@ def _needs(case: Case, plan: Plan) -> Iterator[str]:
         yield f"This one needs driver {driver}."
     if stack.python and plan.python != str(stack.python):
         yield f"It takes Python {plan.python}, and so a new environment."
-    elif not stack.python and Version(plan.torch) != stack.torch:
+    elif plan.torch and not stack.python and Version(plan.torch) != stack.torch:
         builds = catalog.releases[Version(plan.torch)]
         if pythons := [python for build in builds for python in build.pythons if not python.free_threaded]:
             yield f"torch {plan.torch} is built for Python {min(pythons)} to {max(pythons)}."
@@ -60,13 +55,17 @@ def _when_typed(case: Case, plan: Plan) -> Iterator[str]:
     """What goes wrong when the lines run in an environment that exists."""
     stack, is_wheel = case.stack, _has_wheel(plan)
     if case.setup.clues.best("embedded"):
-        yield r"This program has a Python of its own: write `python_embeded\python.exe -m pip` for `pip`."
+        yield EMBEDDED
     if is_wheel and case.setup.torch.conda:
         yield "Remove conda's pytorch first, or use a new environment."
-    if Version(plan.torch) != stack.torch and not case.catalog.companion_packages & stack.components.keys():
+    if plan.torch != str(stack.torch) and not case.catalog.companion_packages & stack.components.keys():
         yield "torchvision and torchaudio, if you have them, must change with it."
     if not stack.os and plan.source == "pypi" and plan.machine == "x86_64":
-        yield "The line is for Linux: on Windows it gives a CPU-only build, so there add `--os windows` and ask again."
+        yield FOR_LINUX
+
+
+def pip_arguments(plan: Plan) -> list[str]:
+    return pip_install(plan)[1:]
 
 
 def _has_wheel(plan: Plan) -> bool:

@@ -1,0 +1,52 @@
+"""The packages beside torch that a text names, as components of its stack."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from cudaplan.catalog import Catalog
+from cudaplan.catalog.packages import is_catalogued, known_versions
+from cudaplan.diagnosis.clues import Clue, Clues
+from cudaplan.model.stack import Component, Stack
+from cudaplan.model.versions import exact_version, matches
+from cudaplan.resolution.solved import with_pins
+
+
+def components(clues: Clues, host: Stack, shown: dict[str, Clue], catalog: Catalog) -> Iterator[Component]:
+    """Adds to `shown` where each version was read."""
+    found: dict[str, SpecifierSet] = {}
+    stated = [
+        clue._replace(facts={"package": "numpy", "package_version": clue.facts["numpy"]})
+        for clue in clues.all("numpy")
+    ]
+    for clue in (*stated, *clues.all("package")):
+        name, version = clue.facts["package"], clue.facts.get("package_version", "").rstrip(".")
+        with suppress(ValueError):
+            if not found.get(name):
+                found[name] = SpecifierSet(_pin(version) if version[:1].isdigit() else version)
+                shown |= {f"package {name}": clue} if version else {}
+    stack = host.adding(*(Component(name, allowed) for name, allowed in found.items()))
+    pins = {
+        name: _release(name, allowed, shown.get(f"package {name}"), catalog)
+        for name, allowed in found.items()
+    }
+    known = {name: version for name, version in pins.items() if version}
+    yield from with_pins(stack, known, catalog).components.values()
+
+
+def _release(name: str, allowed: SpecifierSet, clue: Clue | None, catalog: Catalog) -> Version | None:
+    """A local version, or conda's build, is another file than the one that the facts have measured."""
+    if not clue or clue.facts.keys() & {"package_local", "package_conda"} or not is_catalogued(name, catalog):
+        return None
+    series = (
+        [one for one in known_versions(name, catalog) if matches(allowed, one)] if "*" in str(allowed) else []
+    )
+    return series[-1] if series else exact_version(allowed)
+
+
+def _pin(version: str) -> str:
+    """People leave the last part of a version out."""
+    return f"=={version}.*" if re.fullmatch(r"\d+(?:\.\d+)?", version) else f"=={version}"

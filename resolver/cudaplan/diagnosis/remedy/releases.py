@@ -1,0 +1,121 @@
+"""The remedy of another release of a package, beside the torch that is there."""
+
+from packaging.utils import canonicalize_name
+
+from cudaplan.diagnosis.names import names
+from cudaplan.diagnosis.remedy import install
+from cudaplan.diagnosis.remedy.case import Case
+from cudaplan.diagnosis.result import Remedy
+from cudaplan.errors import InputError
+from cudaplan.model.answer import Plan, Request
+from cudaplan.resolution.choice import best
+from cudaplan.resolution.commands import LIBRARY_PATH, index_options, library_path, package_name
+
+_USUAL_CUDA = 12
+
+
+def published(case: Case) -> str | None:
+    """The owner's name among the packages whose wheels the facts list."""
+    name, catalog = canonicalize_name(case.name), case.catalog
+    if name in catalog.companion_packages:
+        return name
+    row = catalog.package.get(name) or next(
+        (one for one in catalog.package.values() if name in one.spellings), None
+    )
+    tables = map(package_name, (row.name, *row.variants)) if row else ()
+    return row.name if row and any(table in catalog.wheel_packages for table in tables) else None
+
+
+def plan_for(case: Case, torch: str | None, cuda: str | None, *packages: str) -> Plan | None:
+    """A plan for this machine, which need not be known."""
+    stack, resolver = case.stack, case.resolver
+    try:
+        question = resolver.understand(
+            Request(
+                torch=torch,
+                cuda=cuda,
+                os=stack.os,
+                machine=stack.machine,
+                sources=case.given.sources,
+                packages=packages,
+            )
+        )
+    except InputError:
+        return None
+    host = question.stack._replace(gpus=case.setup.gpus.here, driver=stack.driver, glibc=stack.glibc)
+    for python in dict.fromkeys((stack.python, None)):
+        candidate = best(question._replace(stack=host._replace(python=python)), case.catalog)
+        if candidate and candidate.status == "ok" and (plan := resolver.plan(candidate)).requirements:
+            return plan
+    return None
+
+
+def beside_torch(case: Case, package: str) -> Plan | None:
+    """The newest release that goes with the installed build of torch."""
+    stack = case.stack
+    if not stack.torch or stack.torch_build.cpu_only or stack.torch not in case.catalog.releases:
+        return None
+    return plan_for(case, str(stack.torch), str(stack.cuda) if stack.cuda else None, package)
+
+
+def alone(case: Case, package: str, cuda: int | None = None) -> Plan | None:
+    """For a framework: beside the text's torch, whose NVIDIA wheels it shares, or else with none."""
+    if case.stack.torch:
+        return beside_torch(case, package)
+    # With neither known, the newest CUDA might not start.
+    cuda = cuda or (None if case.setup.gpus.here and case.stack.driver else _USUAL_CUDA)
+    return plan_for(case, "none", str(cuda) if cuda else None, package)
+
+
+def version_in(plan: Plan | None, case: Case) -> str | None:
+    """That of the owner."""
+    known, owner = names(case.catalog), case.owner
+    own = (one.version for one in (plan.components if plan else ()) if owner and known.same(one.name, owner))
+    return next(own, None)
+
+
+def is_installed(plan: Plan, case: Case) -> bool:
+    """Whether the plan's release of the owner is the one that fails."""
+    known, owner = names(case.catalog), case.owner
+    versions = case.setup.versions
+    own = [one for one in plan.components if owner and known.same(one.name, owner)]
+    return bool(own) and all(versions.get(one.name) == one.version for one in own[:1])
+
+
+def replace_with(case: Case, plan: Plan, *sentences: str | None) -> Remedy:
+    """pip keeps a release that is there even if it is another build of it, so the old one goes first."""
+    known, owner = names(case.catalog), case.owner
+    assert owner
+    installed = [name for name in case.stack.components if known.same(name, owner)]
+    installed += owner.row.replaces if owner.row else ()
+    own = [line for line in plan.requirements if known.same(package_name(line), owner)]
+    # `===` would replace the same build where it came from PyTorch's index.
+    is_known = plan.cuda == str(case.stack.cuda) and "cuda" not in case.setup.assumed
+    requirements = [line.replace("torch===", "torch==") if is_known else line for line in plan.requirements]
+    old = dict.fromkeys((*installed, *map(package_name, own)))
+    lines = [case.pip("uninstall", "-y", *old), case.pip("install", *requirements, *index_options(plan))]
+    if any(need.name == LIBRARY_PATH for need in plan.prerequisites):
+        lines.append(library_path(case.shell))
+    is_linux_only = plan.torch and not case.stack.os and plan.source == "pypi" and plan.machine == "x86_64"
+    python = case.stack.python
+    return case.commands(
+        lines,
+        f"Reinstall {owner.name} as {' and '.join(own)}, which goes with "
+        + (f"torch {plan.torch} for CUDA {plan.cuda}." if plan.torch else "this machine."),
+        *sentences,
+        f"It takes Python {plan.python}, and so a new environment."
+        if python and plan.python != str(python)
+        else None,
+        "With conda, take both from one channel instead." if case.setup.torch.conda and plan.torch else None,
+        install.FOR_LINUX if is_linux_only else None,
+    )
+
+
+def fitting_release(case: Case) -> Remedy:
+    """For an error whose signature asks for it."""
+    owner = case.owner
+    row, name = owner.row if owner else None, published(case)
+    if owner and name and (plan := alone(case, name) if owner.is_standalone else beside_torch(case, name)):
+        return replace_with(case, plan, case.own_advice, row.advice if row else None)
+    lines = [case.pip("install", "--upgrade", row.requirement)] if row and row.requirement else []
+    return case.commands(lines, case.own_advice, row.advice if row else None)

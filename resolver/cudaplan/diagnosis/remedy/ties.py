@@ -1,0 +1,89 @@
+"""The remedy for a package that was built for another torch."""
+
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from cudaplan.diagnosis.remedy import releases, source
+from cudaplan.diagnosis.remedy.case import Case, joined
+from cudaplan.diagnosis.result import Remedy
+
+_WHICH_ABI = '`python -c "import torch; print(torch._C._GLIBCXX_USE_CXX11_ABI)"` shows which torch has.'
+
+
+def match_torch(case: Case) -> Remedy:
+    owner, stack = case.owner, case.stack
+    if owner and owner.kind == "torch":
+        return case.advice(
+            "torch's own libraries are of different builds. Take other copies of libtorch off LD_LIBRARY_PATH, "
+            "uninstall torch until no copy is left, with pip and with conda, and reinstall it."
+        )
+    advice = joined(case.own_advice, owner.row.advice if owner and owner.row else None)
+    other_way = _its_own_torch(case)
+    if (name := releases.published(case)) and not (owner and owner.in_checkout):
+        plan = releases.beside_torch(case, name)
+        if not plan:
+            return _with_no_release(case, other_way, advice)
+        is_same = releases.is_installed(plan, case)
+        other_build = (
+            "These versions do go together, so one of the two is another build, or not the one that runs."
+            * is_same
+        )
+        return releases.replace_with(case, plan, other_build, other_way, advice)
+    build = source.build_again(case, from_source=True)
+    torch = f"torch {stack.torch}" if stack.torch else "the installed torch"
+    first = f"Reinstall {case.name} for {torch}: take its wheel for that release and CUDA, or rebuild it from source."
+    return Remedy(
+        summary=joined(first, _cpp_abi(case), other_way, advice, build.summary),
+        syntax=build.syntax,
+        lines=build.lines,
+    )
+
+
+def _with_no_release(case: Case, other_way: str | None, advice: str) -> Remedy:
+    name, stack = case.name, case.stack
+    is_known = stack.torch in case.catalog.releases and stack.cuda
+    return case.advice(
+        f"No release of {name} is known to go with torch {stack.torch} for CUDA {stack.cuda}."
+        if is_known
+        else None,
+        f"Reinstall {name} and torch together, in one command and from one index: "
+        f"each release of {name} pins the torch that it was built for.",
+        other_way,
+        f"Beside a torch that is a nightly, a vendor's or your own build, rebuild {name} from source with "
+        "--no-build-isolation.",
+        advice,
+    )
+
+
+def _its_own_torch(case: Case) -> str | None:
+    """The other way round: keep the package, and change torch."""
+    name = canonicalize_name(case.name)
+    version = case.setup.versions.get(name)
+    try:
+        torch: str | None = Version(case.detail("built_for")).public
+    except InvalidVersion:
+        plan = (
+            releases.plan_for(case, None, None, f"{name}=={version}")
+            if version and releases.published(case)
+            else None
+        )
+        torch = plan.torch if plan else None
+    if not torch or torch == str(case.stack.torch):
+        return None
+    return f"To keep {f'{name} {version}' if version else f'this {name}'} instead, install torch=={torch}."
+
+
+def _cpp_abi(case: Case) -> str | None:
+    """A symbol's name shows the ABI of its strings."""
+    symbol = case.detail("symbol")
+    if "cxx11" in symbol:
+        return (
+            "The missing symbol is of the new C++ ABI, which PyPI's torch has only from 2.7: for an older torch, "
+            f"take a cxx11abiFALSE wheel. {_WHICH_ABI}"
+        )
+    if "Ss" in symbol and (not case.stack.torch or case.stack.torch >= Version("2.6")):
+        return (
+            "The missing symbol is of the old C++ ABI, which torch left in 2.7 and conda's and NGC's builds "
+            f"earlier: for those, take a cxx11abiTRUE wheel. {_WHICH_ABI}"
+        )
+    return None

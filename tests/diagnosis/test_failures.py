@@ -1,0 +1,27 @@
+"""Public reports of every kind of failure, retold and labelled by a model; only the programs' lines are verbatim."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from cudaplan.diagnosis import diagnose
+
+CASES = [
+    json.loads(line)
+    for path in sorted((Path(__file__).parents[1] / "cases").glob("*failures.jsonl"))
+    for line in path.read_text("utf-8").splitlines()
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+def test_the_fix_does_what_mended_it(case):
+    result = diagnose(case["text"])
+    if case["fix_mentions"] is None:
+        assert (result.cause, result.culprit) == (None, None)
+        assert not [finding for finding in result.findings if finding.severity == "error"]
+        return
+    assert result.cause == case.get("cause", result.cause) is not None
+    assert result.culprit == case.get("culprit", result.culprit) is not None
+    fix = " ".join((result.fix.summary, *result.fix.lines)).lower()
+    assert any(words.lower() in fix for words in case["fix_mentions"])
