@@ -133,6 +133,10 @@ def test_what_a_library_opens_at_run_time_comes_from_its_row_and_its_build_info(
     assert rows("targets", "embedded_targets", "cuda", "cudnn", "links") == [
         ("sm_80 sm_90", "sm_80 compute_90", "11.2", "8", "libcublas.so.11")
     ]
+    (tmp_path / "site/libraries.csv").write_text(
+        LIBRARIES.format("acme/a.so,,,libcudnn.so.{cudnn},acme/info.py")
+    )
+    assert (harvest()["fetched"], rows("links")) == (0, [("libcudnn.so.8",)])
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -89,6 +89,9 @@ class Measurements:
                 raise
         return {package: results[package] for package in wanted if package in results}
 
+    def is_cached(self, kind: str, package: PublishedFile) -> bool:
+        return not self.again and self._path(kind, package).exists()
+
     def _apply(
         self, kind: str, method: Callable[[IO[bytes], PublishedFile], Any], package: PublishedFile
     ) -> Any:

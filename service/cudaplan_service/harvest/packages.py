@@ -53,6 +53,11 @@ def _read_all_metadata(
     }
 
 
+def _kind(main: MainLibrary | None) -> str:
+    """In the cache's key: which files of a wheel were read."""
+    return f"code {main.library} {main.build_info}" if main else "code"
+
+
 def is_judged(catalog: Catalog, more: Iterable[str] = ()) -> Callable[[str], bool]:
     """Whether a requirement on this package is worth recording."""
     names = {"torch", "numpy", *catalog.companion_packages, *catalog.wheel_packages, *more}
@@ -89,8 +94,10 @@ class PackageReader:
                 if metadata.platform and main_paths(self._main(build), metadata.libraries):
                     build = dataclasses.replace(build, platform=tuple(metadata.platform))  # type: ignore[arg-type]
                 self._metadata[build] = metadata
-        self._recall()
         with_library = [build for build in self._metadata if self._size(build) is not None]
+        # The cache comes before the tables, so that a changed row of libraries.csv takes effect.
+        self._read(it for it in with_library if self.measurements.is_cached(_kind(self._main(it)), it.file))
+        self._recall()
         for platform in dict.fromkeys(build.platform for build in with_library):
             releases = [build for build in with_library if build.platform == platform]
             if self.measure_all or self.source != "pypi":
@@ -131,7 +138,7 @@ class PackageReader:
                 if self.source == "pypi"
                 else build.file.sha256
             )
-            if rows := known.get(identity):
+            if build not in self._code and (rows := known.get(identity)):
                 self._code[build] = _Code({row.variant: CodeFacts.of(row) for row in rows}, rows[0].glibc)
 
     def _read(self, builds: Iterable[PackageBuild]) -> None:
@@ -142,9 +149,8 @@ class PackageReader:
             self._read_with(main, [build for build in wanted if self._main(build) is main])
 
     def _read_with(self, main: MainLibrary | None, builds: Sequence[PackageBuild]) -> None:
-        kind = f"code {main.library} {main.build_info}" if main else "code"
         files = (build.file for build in builds)
-        read = self.measurements.run(kind, lambda file, it: read_code(file, it.filename, main), files)
+        read = self.measurements.run(_kind(main), lambda file, it: read_code(file, it.filename, main), files)
         for build in builds:
             if data := read.get(build.file):
                 facts = code_facts(main, self._metadata[build], data, self.catalog)
