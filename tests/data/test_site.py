@@ -158,3 +158,22 @@ def test_site_data_written_for_a_release_opens_whole(folder):
     for file in folder.iterdir():
         rows = Catalog.tables()[file.stem].located(catalog, only=str(file).__eq__)
         assert len(list(rows)) == len(file.read_text().splitlines()) - 1 > 0
+
+
+@pytest.mark.parametrize("column", ["variables", "build_requires", "repository", "arch_variable"])
+def test_a_recipe_cannot_bring_a_command_into_a_plan(load, column):
+    with pytest.raises(DataError, match=f"recipes.csv, line 2: {column}"):
+        load(recipes=f"name,{column},reference,evidence\nours,A=$(id),us,documented\n")
+
+
+def test_a_sites_recipe_is_judged_and_changes_the_version_of_the_facts(load):
+    catalog = load(
+        recipes="name,package,floor,variables,reference,evidence\nours,ours,8.0,OURS_CUDA=1,us,documented\n"
+    )
+    old, new = (Resolver(catalog).resolve(Request(query=f"{gpu} ours")) for gpu in ("T4", "A100"))
+    assert (old.status, new.plan.extension_packages, new.plan.env["OURS_CUDA"]) == (
+        "impossible",
+        ("ours",),
+        "1",
+    )
+    assert new.rules != load(recipes="name,reference,evidence\nours,us,documented\n").version

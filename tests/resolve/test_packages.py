@@ -202,6 +202,12 @@ def test_alternatives_may_change_a_package_or_two_things(query, change):
     assert change in [alternative.change for alternative in resolve(query).alternatives]
 
 
+def test_a_package_that_clashes_with_every_torch_is_offered_alone():
+    answer = resolve("A100", packages=["tensorflow==2.15.1"])
+    assert {code for code, _ in codes(answer)} == {"package_conflict"}
+    assert {"torch": "none"} in [alternative.request for alternative in answer.alternatives]
+
+
 def test_a_plans_request_holds_against_later_facts(tmp_path):
     before = resolve("A100 xformers bitsandbytes"), resolve("A100")
     (tmp_path / "builds.csv").write_text(

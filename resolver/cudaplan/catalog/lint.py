@@ -10,6 +10,7 @@ from packaging.version import InvalidVersion, Version
 from cudaplan.catalog import Catalog, records
 from cudaplan.errors import nearest, shown
 from cudaplan.model.hardware import Capability, Target
+from cudaplan.model.recipe import Recipe
 from cudaplan.model.versions import Python, normalised
 
 Problems = Iterator[str]
@@ -21,6 +22,10 @@ _CONDA = re.compile(r"[\w*][\w.+*=<>!,|-]*", re.ASCII)
 _ADDRESS = re.compile(r"(https?|file)://[\w.:/%+~\[\]=,-]+|\w[\w./-]*", re.ASCII)
 _LINKED = re.compile(r"\w[\w.+{}-]*", re.ASCII)
 _FILE_ADDRESS = re.compile(r"(https?|file)://[\w.:/%+~\[\]=,@-]+", re.ASCII)
+_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
+_REPOSITORY = re.compile(r"git\+https://[\w./:#=@-]+", re.ASCII)
+_BOUND = r"(?:[<>]=?|[=!]=)[0-9]+(?:\.[0-9]+)*"
+_BOUNDED = re.compile(rf"[A-Za-z0-9][\w.-]*(?:\[[\w,-]+\])?(?:{_BOUND}(?:,{_BOUND})*)?", re.ASCII)
 _ENTRY = re.compile(r"[0-9]{1,2}\.[0-9][af]?")
 
 
@@ -188,6 +193,30 @@ def _main_library(row: records.MainLibrary, catalog: Catalog) -> Problems:
         yield "name its library, or write none under gpu_code"
 
 
+def _recipe(row: Recipe, catalog: Catalog) -> Problems:
+    yield from _spelled(row, _NAME, "name", "package", "distribution")
+    yield from _spelled(row, _REPOSITORY, "repository")
+    yield from _spelled(row, _BOUNDED, "build_requires")
+    yield from _spelled(row, re.compile(rf"{_VARIABLE.pattern}=[\w.,=+-]+", re.ASCII), "variables")
+    yield from _spelled(row, _VARIABLE, "arch_variable")
+    yield from _known_capability(row.floor, catalog)
+
+
+def _gpu_package(row: records.GpuPackage, catalog: Catalog) -> Problems:
+    yield from _package_name(row.name)
+    yield from _spelled(row, _NAME, "spellings", "optional", "pinned_by")
+    yield from _spelled(row, re.compile(r"[A-Za-z_][\w.]*", re.ASCII), "modules")
+    yield from _spelled(row, _BOUNDED, "variants")
+
+
+def _limit(row: records.Limit, catalog: Catalog) -> Problems:
+    yield from _package_name(row.package)
+    yield from _known_capability(row.floor, catalog)
+    yield from _known_capability(row.ceiling, catalog)
+    if row.torch and (row.floor or row.ceiling):
+        yield "a limit is on torch or on the GPU: write a row for each"
+
+
 def _harvest(row: records.Harvest, catalog: Catalog) -> Problems:
     yield from _package_name(row.package)
     yield from _known_source(row.source, catalog)
@@ -258,6 +287,10 @@ _CHECKS: dict[type, Callable[[Any, Catalog], Problems]] = {
     records.Build: _build,
     records.Companion: _companion,
     records.Fault: _fault,
+    records.GpuPackage: _gpu_package,
+    records.Limit: _limit,
+    Recipe: _recipe,
+    records.Runtime: lambda row, catalog: _package_name(row.package),
     records.Harvest: _harvest,
     records.Image: lambda row, catalog: _spelled(row, re.compile(r"\w[\w./:@-]*", re.ASCII), "image"),
     records.Instance: _named_gpu,

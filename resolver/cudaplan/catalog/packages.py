@@ -75,14 +75,17 @@ def artifact_of(rows: Sequence[Wheel], catalog: Catalog) -> Artifact:
         optional_code=bool(main and main.gpu_code == "optional"),
     )
     if not row.variant:
-        return _with_code(whole, row)
-    by_cuda = (_with_code(whole, one)._replace(cuda=Version(one.variant)) for one in rows if one.variant)
+        return _with_code(whole, row, catalog)
+    by_cuda = (
+        _with_code(whole, one, catalog)._replace(cuda=Version(one.variant)) for one in rows if one.variant
+    )
     return whole._replace(variants=tuple(sorted(by_cuda, key=lambda one: one.cuda or Version("0"))))
 
 
-def _with_code(artifact: Artifact, row: Wheel) -> Artifact:
+def _with_code(artifact: Artifact, row: Wheel, catalog: Catalog) -> Artifact:
     return artifact._replace(
         cuda=row.cuda and Version(f"{row.cuda.major}.{row.cuda.minor}"),
+        ptx_cuda=_first_with_isa(row.ptx_isa, catalog) if row.ptx_isa else None,
         cudnn=row.cudnn,
         links=row.links,
         targets=None if row.code == "unknown" else row.targets,
@@ -90,6 +93,11 @@ def _with_code(artifact: Artifact, row: Wheel) -> Artifact:
         cpu_only=row.code == "cpu",
         unmeasured=row.code == "unknown" and row.kind == "wheel",
     )
+
+
+@lru_cache(maxsize=64)
+def _first_with_isa(isa: Version, catalog: Catalog) -> Version | None:
+    return next((cuda for cuda, toolkit in catalog.toolkit.items() if toolkit.ptx_isa >= isa), None)
 
 
 def _built_against(row: Wheel, requires: tuple[Dependency, ...], catalog: Catalog) -> Iterator[SpecifierSet]:

@@ -66,6 +66,8 @@ class Artifact(NamedTuple):
     requires: tuple[Dependency, ...] = ()
     """Those on GPU packages, NVIDIA's wheels and NumPy."""
     cudnn: int | None = None
+    ptx_cuda: Version | None = None
+    """The oldest CUDA that writes its PTX, which may be older than its own."""
     links: tuple[str, ...] = ()
     """NVIDIA's libraries that it loads and does not bundle."""
     torch_abi: Literal["none", "stable", "unstable"] | None = None

@@ -12,9 +12,11 @@ from packaging.version import Version
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.packages import known_versions
 from cudaplan.model.hardware import Gpu
+from cudaplan.model.stack import ALWAYS_NEEDED
 from cudaplan.model.versions import Driver, matches, version_of
 from cudaplan.request.packages import Package
-from cudaplan.request.question import Question, machine_for
+from cudaplan.request.question import Question, need_no_torch
+from cudaplan.request.values import machine_for
 from cudaplan.resolution.candidates import Candidate, selector_for
 from cudaplan.resolution.choice import first_ok, may_be_ok
 from cudaplan.resolution.pinning import repinned, unpinned, with_package
@@ -45,7 +47,7 @@ def changes(question: Question, catalog: Catalog) -> Iterator[Change]:
                 fields={"torch": str(change.candidate.judgement.stack.torch)} | change.fields
             )
         return
-    finders = (_other_torch, _other_cuda, _other_version, _other_releases, _other_driver, _groups)
+    finders = (_other_torch, _other_cuda, _other_version, _other_releases, _no_torch, _other_driver, _groups)
     found = False
     for change in chain.from_iterable(find(question, catalog) for find in finders):
         found = True
@@ -231,6 +233,16 @@ def _other_python(question: Question, catalog: Catalog) -> Iterator[Change]:
         yield from (
             [Change(f"use Python {python}", {"python": str(python)}, changed, candidate)] if python else ()
         )
+
+
+def _no_torch(question: Question, catalog: Catalog) -> Iterator[Change]:
+    """Where nobody asked for torch, and it is what the packages clash with."""
+    stack = question.stack
+    is_unasked = stack.uses_torch and not question.torch and stack.needs == ALWAYS_NEEDED
+    if is_unasked and stack.components and need_no_torch(stack.components.values(), catalog):
+        without = stack._replace(uses_torch=False, needs=frozenset(["eager"]), cuda_range=question.cuda)
+        if candidate := first_ok(changed := question._replace(stack=without), catalog):
+            yield Change("leave torch out", {"torch": "none"}, changed, candidate)
 
 
 def _other_driver(question: Question, catalog: Catalog) -> Iterator[Change]:

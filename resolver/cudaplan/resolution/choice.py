@@ -76,9 +76,11 @@ def closest(question: Question, catalog: Catalog) -> tuple[Build, ...]:
 def nearest_candidate(question: Question, catalog: Catalog) -> Candidate | None:
     """Where none works: the one with the least that keeps it from starting, and then the least else."""
 
-    def faults(candidate: Candidate) -> tuple[int, int]:
+    def faults(candidate: Candidate) -> tuple[bool, int, int]:
         stopping = candidate.judgement.blockers(is_pinned(question.torch))
-        return sum("eager" in issue.affects for issue in stopping), len(stopping)
+        # A clash of CUDA majors that another build avoids would hide the real obstacle.
+        clashes = any(issue.code == "runtime_conflict" for issue in stopping)
+        return clashes, sum("eager" in issue.affects for issue in stopping), len(stopping)
 
     builds = closest(question, catalog) if question.stack.uses_torch else [None]
     return min((assess(question, build, catalog) for build in builds), key=faults, default=None)

@@ -75,7 +75,9 @@ def package_covers(artifact: Artifact, stack: Stack, device: Capability, catalog
     ):
         return
     for targets in filter(None, (artifact.targets, artifact.embedded_targets)):
-        if issue := covers(artifact, targets, artifact.cuda or torch.cuda, device, catalog):
+        if issue := covers(
+            artifact, targets, artifact.ptx_cuda or artifact.cuda or torch.cuda, device, catalog
+        ):
             yield issue
             return
 

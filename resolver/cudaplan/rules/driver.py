@@ -77,12 +77,11 @@ def _first_branch(package: Artifact, device: Capability, os: Os | None, catalog:
     cuda = package.cuda
     if not cuda or cuda not in catalog.toolkit:
         return 0
-    if any(
-        reach(targets, device, cuda, catalog) == "slow"
-        for targets in (package.targets or (), package.embedded_targets)
-    ):
-        return ptx_branch(cuda, os, catalog) or 0
-    return catalog.branch(catalog.toolkit[cuda].floor(os))
+    floor = catalog.branch(catalog.toolkit[cuda].floor(os))
+    supports = (
+        reach(targets, device, cuda, catalog) for targets in (package.targets or (), package.embedded_targets)
+    )
+    return max(floor, ptx_branch(package.ptx_cuda or cuda, os, catalog) or 0) if "slow" in supports else floor
 
 
 def runs_package(package: Artifact, stack: Stack, catalog: Catalog) -> Iterator[Issue]:
