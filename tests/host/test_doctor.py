@@ -1,6 +1,7 @@
 """doctor, on made-up environments, with stand-ins for nvidia-smi, nvcc and the compiler."""
 
 import json
+import os
 
 import pytest
 
@@ -25,6 +26,8 @@ def site(tmp_path, monkeypatch):
     put(site / "torch/__init__.py", "raise SystemExit('torch must not be imported')")
     put(site / "torch/lib/libtorch_cuda.so", fake_binaries.torch_library("sm_70 sm_75 sm_80 sm_86"))
     program(tmp_path / "cuda/bin/nvcc", "echo 'Cuda compilation tools, release 12.1, V12.1.105'")
+    put(tmp_path / "cuda/include/cuda_runtime.h", "")
+    put(tmp_path / "cuda/lib64/libcudart.so", "")
     program(tmp_path / "g++", '[ "$1" = --version ] && echo Free Software Foundation || echo 11.4.0')
     monkeypatch.setenv("CUDA_HOME", str(tmp_path / "cuda"))
     monkeypatch.setenv("CXX", f"ccache {tmp_path / 'g++'}")
@@ -78,6 +81,25 @@ def test_a_wrong_toolkit_is_a_fault_only_for_those_who_build(doctor, tmp_path):
         [("cuda_mismatch", "warning")],
     )
     assert doctor([T4], "--need", "extensions")[1]["cause"] == "cuda_mismatch"
+
+
+def test_a_wrapper_for_nvcc_leads_torch_to_a_folder_with_no_toolkit(doctor, tmp_path, monkeypatch):
+    program(tmp_path / "local/bin/nvcc", f"echo 'release 12.1,'; echo '#$ TOP={tmp_path}/cuda/bin/..'")
+    monkeypatch.setenv("PATH", f"{tmp_path}/local/bin{os.pathsep}{os.environ['PATH']}")
+    assert doctor([T4])[1]["findings"] == []
+    monkeypatch.delenv("CUDA_HOME")
+    monkeypatch.delenv("CUDA_PATH", raising=False)
+    assert [(f["code"], f["severity"]) for f in doctor([T4])[1]["findings"]] == [
+        ("wrong_cuda_home", "warning")
+    ]
+    status, result = doctor([T4], "--need", "extensions")
+    assert (status, result["cause"], result["culprit"]) == (1, "wrong_cuda_home", "toolkit")
+    assert result["fix"]["lines"] == [f"export CUDA_HOME={tmp_path}/cuda"]
+
+
+def test_an_extension_that_was_built_with_no_gpu_code_is_noted(doctor, site):
+    put(site / "detectron2/_C.so", fake_binaries.extension())
+    assert [finding["code"] for finding in doctor([T4])[1]["findings"]] == ["no_gpu_code"]
 
 
 def test_a_login_node_names_its_target(doctor):

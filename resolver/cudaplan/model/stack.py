@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from cudaplan.model.answer import Way
 from cudaplan.model.artifact import Artifact
+from cudaplan.model.details import Details
 from cudaplan.model.hardware import Capability, Gpu, Machine, Os
 from cudaplan.model.recipe import Recipe
 from cudaplan.model.versions import ANY_VERSION, Driver, Python, exact_version
@@ -87,6 +88,8 @@ class Stack(NamedTuple):
     """With no torch, the CUDA that the packages were asked to have."""
     as_of: str | None = None
     """Nothing in it may be released later."""
+    observed: tuple[Details, ...] = ()
+    """What reading an installed environment showed would not load or link: the kinds of `model.linking`."""
 
     @property
     def torch_build(self) -> Artifact:

@@ -16,6 +16,7 @@ from cudaplan.rules import (
     extensions,
     faults,
     jit,
+    linking,
     loading,
     toolchain,
     triton,
@@ -95,6 +96,7 @@ def may_start(stack: Stack, catalog: Catalog) -> bool:
 
 
 def _general_issues(stack: Stack, catalog: Catalog) -> Iterator[Issue]:
+    yield from linking.observed_faults(stack)
     yield from misfits(stack, catalog)
     for component in stack.components.values():
         if component.artifact:

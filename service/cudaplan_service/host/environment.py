@@ -1,39 +1,35 @@
 """What a Python environment holds, read from its files. Nothing in it is imported."""
 
-import json
 import os
 import re
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
-from cudaplan.binaries import BinaryError, Library, read_library
-from cudaplan.binaries.archives import is_library
-from cudaplan.binaries.artifacts import artifact_of, by_package
+from cudaplan.binaries import BinaryError, read_library
+from cudaplan.binaries.artifacts import artifact_of
 from cudaplan.binaries.library import is_torch_library
-from cudaplan.binaries.main_library import general_libraries
 from cudaplan.binaries.version_file import read_version_file
 from cudaplan.errors import InputError, shown
-from cudaplan.text import decode
+from cudaplan.model.artifact import Artifact
+from cudaplan.model.versions import Python
+from cudaplan_service.host.packages import InstalledPackage, installed_packages, read_text
 from cudaplan_service.host.toolchain import output_of
 
 _SITES = ("lib/python3*/site-packages", "Lib/site-packages", "lib/python3*/dist-packages")
-_MOST_FILES_IN_A_PROJECT = 200_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Environment:
     prefix: Path
-    has_torch: bool
+    python: Python | None
+    torch: Artifact | None
+    packages: dict[str, InstalledPackage]
     facts: tuple[dict[str, str], ...]
+    """Of its Python and torch, as `diagnose` names them."""
     unreadable: tuple[str, ...]
-    without_kernels: tuple[str, ...]
-    """Extensions that hold no kernels, beside a torch that does."""
 
 
 def find_environment(given: Path | None) -> Environment:
@@ -43,29 +39,20 @@ def find_environment(given: Path | None) -> Environment:
         raise InputError(
             f"{shown(str(given), 300)} is not a Python environment: it has no site-packages.", field="env"
         )
-    torch = next((site / "torch" for site in sites if (site / "torch" / "version.py").is_file()), None)
-    facts = [*_python_facts(sites), *_package_facts(prefix, sites)]
-    unreadable: list[str] = []
-    without_kernels = []
-    if torch:
-        own = [
-            *torch.glob("lib/*"),
-            *(torch.parents[3].glob("lib/libtorch*") if len(torch.parents) > 3 else ()),
-        ]
-        parts = list(_read(filter(is_torch_library, map(str, own)), unreadable))
-        facts.append(_torch_facts(torch, prefix, parts))
-        for root in _roots(sites):
-            read = general_libraries(_read(_libraries(root, skip=torch), unreadable))
-            for folder, libraries in by_package(one for one in read if one.is_extension).items():
-                name = _printable(os.path.relpath(folder if libraries[1:] else libraries[0].path, root))
-                if targets := artifact_of(name, libraries).targets:
-                    facts.append({"extension": name, "extension_targets": " ".join(map(str, targets))})
+    folder = next((site / "torch" for site in sites if (site / "torch" / "version.py").is_file()), None)
+    python, unreadable = _python(sites), list[str]()
+    facts = [*([{"python": str(python)}] if python else []), *_package_facts(prefix, sites)]
+    torch = None
+    if folder:
+        torch, stated = _torch(folder, prefix, unreadable)
+        facts.append(stated)
     return Environment(
         prefix=prefix,
-        has_torch=bool(torch),
+        python=python,
+        torch=torch,
+        packages=installed_packages(sites),
         facts=tuple(facts),
         unreadable=tuple(unreadable),
-        without_kernels=tuple(without_kernels),
     )
 
 
@@ -95,7 +82,7 @@ def _sites(prefix: Path, ambient: bool) -> list[Path]:
     sites = [
         site for pattern in _SITES for site in sorted(prefix.glob(pattern)) if not site.parent.is_symlink()
     ]
-    config = _text(prefix / "pyvenv.cfg")
+    config = read_text(prefix / "pyvenv.cfg")
     if re.search(r"(?im)^include-system-site-packages *= *true", config):
         home = re.search(r"(?m)^home *= *(.+)", config)
         base = Path(home[1].strip()) if home else prefix
@@ -110,22 +97,13 @@ def _sites(prefix: Path, ambient: bool) -> list[Path]:
     return list(dict.fromkeys(sites))
 
 
-def _text(path: Path) -> str:
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                return decode(file.read(1 << 20))
-    return ""
-
-
-def _python_facts(sites: list[Path]) -> Iterator[dict[str, str]]:
+def _python(sites: list[Path]) -> Python | None:
     for site in sites[:1]:
-        if (match := re.fullmatch(r"python(3\.\d+t?)", site.parent.name)) or (
-            match := re.search(
-                r"(?m)^version(?:_info)? *= *(3\.\d+)", _text(site.parent.parent / "pyvenv.cfg")
-            )
-        ):
-            yield {"python": match[1]}
+        config = read_text(site.parent.parent / "pyvenv.cfg")
+        match = re.fullmatch(r"python3\.(\d+)(t?)", site.parent.name)
+        if match := match or re.search(r"(?m)^version(?:_info)? *= *3\.(\d+)()", config):
+            return Python(3, int(match[1]), bool(match[2]))
+    return None
 
 
 def _package_facts(prefix: Path, sites: list[Path]) -> Iterator[dict[str, str]]:
@@ -139,65 +117,34 @@ def _package_facts(prefix: Path, sites: list[Path]) -> Iterator[dict[str, str]]:
             yield {"package": name, "package_version": release[0]}
 
 
-def _torch_facts(torch: Path, prefix: Path, parts: list[Library]) -> dict[str, str]:
-    stated = read_version_file(_text(torch / "version.py"))
+def _torch(folder: Path, prefix: Path, unreadable: list[str]) -> tuple[Artifact, dict[str, str]]:
+    stated = read_version_file(read_text(folder / "version.py"))
     if not stated.release:
         raise InputError(
-            f"{shown(str(torch / 'version.py'), 300)} does not give torch's version.", field="env"
+            f"{shown(str(folder / 'version.py'), 300)} does not give torch's version.", field="env"
         )
+    # conda and Debian keep its libraries outside its folder.
+    paths = [
+        *folder.glob("lib/*"),
+        *(folder.parents[3].glob("lib/libtorch*") if len(folder.parents) > 3 else ()),
+    ]
+    libraries = []
+    for path in {
+        path.resolve(): path for path in paths if is_torch_library(str(path)) and path.is_file()
+    }.values():
+        try:
+            libraries.append(read_library(path))
+        except BinaryError as error:
+            unreadable.append(str(error))
+    targets = artifact_of("torch", libraries).targets or None
+    torch = Artifact("torch", stated.release, cuda=stated.cuda, cpu_only=not stated.cuda, targets=targets)
     facts = {"torch": str(stated.release), "source": "pypi"} | (
         {"custom": "yes"} if stated.prerelease else {}
     )
     for record in prefix.glob(f"conda-meta/pytorch-{stated.release}-*.json"):
-        is_forge = "conda-forge" in _text(record) or not record.name.rpartition("-")[2].startswith("py")
+        is_forge = "conda-forge" in read_text(record) or not record.name.rpartition("-")[2].startswith("py")
         facts |= {"source": "conda", "forge_build" if is_forge else "channel_build": "yes"}
     if stated.rocm:
-        return facts | {"foreign": "rocm"}
+        return torch, facts | {"foreign": "rocm"}
     facts |= {"cuda": str(stated.cuda)} if stated.cuda else {"cpu": "yes"}
-    targets = artifact_of("torch", parts).targets
-    return facts | ({"targets": " ".join(map(str, targets))} if targets else {})
-
-
-def _roots(sites: list[Path]) -> list[Path]:
-    """The site folders, and the source folders of editable installs, where `pip install -e` leaves its builds."""
-    roots = list(sites)
-    for site in sites:
-        for link in site.glob("*.egg-link"):
-            roots.append(site / _text(link).partition("\n")[0].strip())
-        for origin in site.glob("*.dist-info/direct_url.json"):
-            with suppress(ValueError, TypeError, KeyError):
-                recorded = json.loads(_text(origin))
-                if recorded["dir_info"]["editable"]:
-                    roots.append(Path(url2pathname(urlsplit(recorded["url"]).path)))
-    return list(dict.fromkeys(root for root in roots if root.is_dir()))
-
-
-def _libraries(root: Path, skip: Path) -> Iterator[str]:
-    is_project, seen = root.name not in ("site-packages", "dist-packages"), 0
-    for folder, inside, names in os.walk(root):
-        seen += len(names)
-        if is_project and seen > _MOST_FILES_IN_A_PROJECT:
-            return
-        # NVIDIA's own wheels are gigabytes of libraries that know nothing of torch; `build` holds stale copies.
-        passed = {"nvidia", "__pycache__", *(("build", "site-packages") if is_project else ())}
-        inside[:] = sorted(
-            name for name in inside if name not in passed and name[0] != "." and Path(folder, name) != skip
-        )
-        yield from (os.path.join(folder, name) for name in sorted(filter(is_library, names)))
-
-
-def _read(paths: Iterator[str], unreadable: list[str]) -> Iterator[Library]:
-    seen = set()
-    for path in paths:
-        real = os.path.realpath(path)
-        if real not in seen and os.path.isfile(real):
-            seen.add(real)
-            try:
-                yield read_library(path)
-            except BinaryError as error:
-                # A linker script is named like a library, and is none.
-                unreadable += [str(error)] * ("not a library" not in error.reason)
-
-
-def _printable(name: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in name)
+    return torch, facts | ({"targets": " ".join(map(str, targets))} if targets else {})

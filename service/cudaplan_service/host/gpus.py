@@ -11,7 +11,6 @@ from typing import NamedTuple
 from cudaplan.catalog import shipped
 from cudaplan.errors import InputError
 from cudaplan.request.names import match_gpu
-from cudaplan.text import decode
 
 _FIELDS = "index,uuid,driver_version,pci.device_id,name"
 _WSL_TOOLS = "/usr/lib/wsl/lib"
@@ -36,8 +35,10 @@ class Devices(NamedTuple):
 
 def from_nvml() -> Devices:
     """Empty on any failure: `nvidia-smi` is asked next, and says better what is wrong."""
-    import pynvml
-
+    try:
+        import pynvml
+    except ImportError:
+        return Devices()
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError:
@@ -98,8 +99,10 @@ def _query(program: str, fields: str) -> tuple[int, str]:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         timeout=_TIMEOUT_SECONDS,
+        encoding="utf-8",
+        errors="replace",
     )
-    return done.returncode, decode(done.stdout)
+    return done.returncode, done.stdout
 
 
 def _capability(row: dict[str, str]) -> str | None:

@@ -4,8 +4,9 @@ from cudaplan.catalog import Catalog
 from cudaplan.model import details
 from cudaplan.model.answer import Finding
 from cudaplan.model.issue import Issue
+from cudaplan.model.linking import AboutLinking
 from cudaplan.model.stack import Stack
-from cudaplan.rules.messages import building, code, compiling, host, packages, ties
+from cudaplan.rules.messages import building, code, compiling, host, linking, packages, ties
 from cudaplan.rules.messages.names import Words
 
 
@@ -35,6 +36,8 @@ def words(issue: Issue, stack: Stack, catalog: Catalog) -> Words:
             return building.words(issue, stack, catalog)
         case details.AboutCompiling():
             return compiling.words(issue, stack, catalog)
+        case AboutLinking():
+            return linking.words(issue, stack, catalog)
         case details.AboutTies():
             return ties.words(issue)
     return packages.words(issue, stack)

@@ -19,9 +19,9 @@ from cudaplan_service.settings import load_settings
 )
 @json_option
 def command(env: Path | None, strict: bool, as_json: bool, **fields: Any) -> None:
-    """Check this machine: its GPUs, driver, nvcc and compiler, and an environment's torch and extensions.
+    """Check this machine: its GPUs, driver, nvcc and compiler, and an environment's GPU packages.
 
-    torch is never imported, so a broken one is read too. With no GPU, as on a login node, --gpu names the target.
+    Nothing is imported, so a broken package is read too. With no GPU, as on a login node, --gpu names the target.
     """
     from cudaplan_service.cli.diagnosis_output import finish
     from cudaplan_service.host.doctor import examine
