@@ -26,6 +26,12 @@ BUILD = Options(depth="build")
 HOST = Host(gpus=(), driver=None, os="linux", machine="x86_64", glibc="2.35")
 
 
+def told(report):
+    return "\n".join(
+        [report.summary, *(stage.log[-4000:] for stage in report.stages if stage.result != "passed")]
+    )
+
+
 @pytest.fixture(scope="session")
 def stand_in(tmp_path_factory):
     """A folder whose libcuda.so.1 stands in for the driver and for NVRTC."""

@@ -33,14 +33,43 @@ def idle_launch():
     launch()
 
 
-def wrong_product():
-    real, errors = torch.mm, iter([0, 1])
-    torch.mm = lambda a, b: real(a, b) + next(errors)
-    operations.eager(CPU)
+# Older releases have no half precision on the CPU.
+IS_RECENT = hasattr(torch.nn.functional, "rms_norm")
+
+
+def eager():
+    operations.basics(CPU)
+    operations.convolution(CPU)
+    operations.fourier(CPU)
+    if IS_RECENT:
+        operations.half_precision(CPU, ["float16", "bfloat16"])
+        operations.fused_attention(CPU)
+
+
+def wrong(owner, name, factors, check):
+    """Multiply the function's results by these factors, one call after another."""
+
+    def case():
+        real, remaining = getattr(owner, name), iter(factors)
+        setattr(owner, name, lambda *arguments: real(*arguments) * next(remaining))
+        try:
+            check(CPU)
+        finally:
+            setattr(owner, name, real)
+
+    return case
+
+
+def no_cudnn():
+    """cuDNN takes no CPU tensor, just as it takes none where it is missing."""
+    try:
+        operations.require_cudnn(CPU)
+    except RuntimeError as error:
+        raise comparison.WrongResultError(str(error)) from None
 
 
 CASES = [
-    ("eager", lambda: operations.eager(CPU)),
+    ("eager", eager),
     ("torch's jit", lambda: operations.torch_jit(CPU)),
     ("kernel", kernel(lambda out, right, x, y: out.copy_(right))),
     ("launch", launch),
@@ -51,8 +80,24 @@ CASES = [
     ("NaN", lambda: comparison.compare("x", torch.tensor([1.0, float("nan")]), torch.ones(2))),
     ("zeros", lambda: comparison.compare("x", torch.zeros(8), torch.ones(8))),
     ("another shape", lambda: comparison.compare("x", torch.ones(1), torch.ones(8))),
-    ("wrong product", wrong_product),
+    ("wrong product", wrong(torch, "mm", [1, 1.01], operations.basics)),
+    (
+        "wrong transform",
+        wrong(torch if hasattr(torch, "rfft") else torch.fft, "rfft", [1, 1.01], operations.fourier),
+    ),
+    ("no cuDNN", no_cudnn),
 ]
+if IS_RECENT:
+    CASES += [
+        (
+            "wrong half product",
+            wrong(torch, "mm", [1.1], lambda cpu: operations.half_precision(cpu, ["float16"])),
+        ),
+        (
+            "wrong attention",
+            wrong(torch.nn.functional, "scaled_dot_product_attention", [1.1], operations.fused_attention),
+        ),
+    ]
 
 caught = {}
 for name, case in CASES:

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from cudaplan.catalog import shipped
 from cudaplan.model.answer import Request
 from cudaplan_service.host import this_host
 from cudaplan_service.settings import load_settings
 from cudaplan_service.verify import environment
 from cudaplan_service.verify.options import Options
 from cudaplan_service.verify.pipeline import verify
+from cudaplan_service.verify.probe.packages import CHECKS
 from cudaplan_service.worker.hardware import allotted
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(1800)]
@@ -45,7 +47,39 @@ def test_eager_and_jit_agree_with_the_cpu(prove, gpu):
     # Of a MIG instance, the driver may give the UUID of the whole GPU.
     assert used.capability == gpu.capability and (used.uuid == gpu.uuid or "MIG" in used.name)
     assert report.driver == this_host().driver
-    assert all(words in report.stages[-1].log for words in ("(cuBLAS)", "(cuDNN)", "kernel from NVRTC"))
+    passed = " ".join(check.name for check in report.checks if check.result == "passed")
+    assert all(
+        words in passed for words in ("(cuBLAS)", "(cuDNN)", "(cuFFT)", "in float16", "kernel from NVRTC")
+    )
+
+
+@pytest.fixture(scope="module")
+def package_reports(gpu):
+    """TEST_PACKAGE_ENVS names further environments, with or without torch, as PATH names folders."""
+    listed = [
+        os.environ.get("TEST_TORCH_ENV", ""),
+        *os.environ.get("TEST_PACKAGE_ENVS", "").split(os.pathsep),
+    ]
+    request = Request(gpus=(gpu.capability,))
+    return [
+        verify(request, load_settings(), Options(env=Path(env), device=gpu.uuid)) for env in listed if env
+    ]
+
+
+@pytest.mark.parametrize("module", sorted(CHECKS))
+def test_a_packages_check_agrees_with_the_cpu(package_reports, module):
+    names = {module.replace("_", "-"), "tiny-cuda-nn" if module == "tinycudann" else module}
+    names |= {row.name for row in shipped().packages if module in row.modules}
+    holding = [
+        report for report in package_reports if any(package.name in names for package in report.packages)
+    ]
+    if not holding:
+        pytest.skip(f"needs an environment with {module}: name it in TEST_PACKAGE_ENVS")
+    for report in holding:
+        checks = [check for check in report.checks if check.package in names]
+        if skipped := next((check.reason for check in checks if check.result == "skipped"), None):
+            pytest.skip(skipped)
+        assert {check.result for check in checks} == {"passed"}, report.summary
 
 
 def test_the_extension_agrees_with_the_cpu(prove):

@@ -20,6 +20,7 @@ from cudaplan_service.verify.options import Options
 from cudaplan_service.verify.outcome import StageFailedError
 from cudaplan_service.verify.pipeline import run_kept, verify
 from tests.support.wheel_site import real_settings
+from tests.verify.conftest import told
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
@@ -57,12 +58,6 @@ def conda(settings, folder):
     return run
 
 
-def told(report):
-    return "\n".join(
-        [report.summary, *(stage.log[-4000:] for stage in report.stages if stage.result != "passed")]
-    )
-
-
 def check_comparisons(prefix, stand_in):
     """On CPU tensors, the right results pass and each planted fault is caught."""
     variables = {
@@ -71,7 +66,9 @@ def check_comparisons(prefix, stand_in):
         "PYTHONDONTWRITEBYTECODE": "1",
     }
     words = [prefix / "bin/python", PLANTED, Path(environment.__file__).parent]
-    done = subprocess.run(words, env=os.environ | variables, capture_output=True, text=True)
+    done = subprocess.run(
+        words, cwd=prefix.parent, env=os.environ | variables, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     outcome = json.loads(done.stdout.splitlines()[-1])
     assert {name for name, caught in outcome.items() if not caught} == {
@@ -83,6 +80,8 @@ def check_comparisons(prefix, stand_in):
     assert {name for name, caught in outcome.items() if caught} == {
         *("idle kernel", "one wrong value", "not reversed", "idle launch"),
         *("NaN", "zeros", "another shape", "wrong product"),
+        *("wrong transform", "no cuDNN"),
+        *(("wrong half product", "wrong attention") if "wrong attention" in outcome else ()),
     }
 
 

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 
 import click
 
@@ -44,7 +45,8 @@ def live_line(verbose: bool) -> Iterator[Callable[[str, str], None]]:
     """Show the latest line of a stage on stderr: in place on a terminal, and every line if `verbose`."""
     with ExitStack() as stack:
         status = None
-        if sys.stderr.isatty() and not verbose:
+        # A copy that was carried to a node with no network need not have rich.
+        if sys.stderr.isatty() and not verbose and find_spec("rich"):
             from rich.console import Console
 
             status = stack.enter_context(Console(stderr=True).status(""))

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import click
 
-from cudaplan_service.cli.output import finding_lines, heading
-from cudaplan_service.verify.report import Report, Stage
+from cudaplan_service.cli.output import finding_lines, heading, table_lines
+from cudaplan_service.verify.report import Check, CoveredPackage, Report, Stage
 
 _COLOURS = {"passed": "green", "verified": "green", "built": "green", "failed": "red"}
 _LOG_LINES = 15
+_PACKAGE_COLUMNS = ("package", "version", "imported", "ran", "GPU code")
 
 
 def report_lines(report: Report) -> Iterator[str]:
@@ -20,6 +21,14 @@ def report_lines(report: Report) -> Iterator[str]:
     facts += [f"{gpu.name} ({gpu.capability})" for gpu in report.gpus] or ["no GPU was used"]
     facts += [f"driver {report.driver}"] if report.driver else []
     yield "\n  " + " · ".join(facts)
+    if [package.name for package in report.packages] not in ([], ["torch"]):
+        yield heading("Packages")
+        yield from (
+            f"  {line}" for line in table_lines(_PACKAGE_COLUMNS, list(map(_package_row, report.packages)))
+        )
+    if report.checks:
+        yield heading("Checks")
+        yield from map(_check_line, report.checks)
     if report.findings:
         yield heading("Diagnosis" if report.cause else "Findings")
         yield from finding_lines(report.findings)
@@ -36,3 +45,13 @@ def report_lines(report: Report) -> Iterator[str]:
 def _stage_line(stage: Stage) -> str:
     result = click.style(f"{stage.result:8}", fg=_COLOURS.get(stage.result))
     return f"  {stage.name:8}{result}{stage.seconds:7.1f} s  {stage.reason}"
+
+
+def _package_row(package: CoveredPackage) -> tuple[str, ...]:
+    imported, ran = ("yes" if done else "no" for done in (package.imported, package.ran))
+    return package.name, package.version or "-", imported, ran, " ".join(package.targets) or "-"
+
+
+def _check_line(check: Check) -> str:
+    result = click.style(f"{check.result:8}", fg=_COLOURS.get(check.result))
+    return f"  {result}{check.capability:6}{check.package}: {check.reason or check.name}"

@@ -13,25 +13,35 @@ from cudaplan.binaries import BinaryError, read_library
 from cudaplan.errors import OutsideError
 from cudaplan.model.artifact import Artifact
 from cudaplan.model.versions import matches
-from cudaplan.rules import best_arch_list
+from cudaplan.rules import best_arch_list, judge
 from cudaplan.rules.archlist import read_arch_list
 from cudaplan.rules.binary import spell
+from cudaplan_service.host.toolchain import incomplete_toolkit
 from cudaplan_service.solve.result import EXTENSIONS_FILE
-from cudaplan_service.verify.context import Context
+from cudaplan_service.verify.context import REFERENCE_EXTENSION, Context
+from cudaplan_service.verify.importing import import_packages
 from cudaplan_service.verify.inspecting import inspect_packages, require_code
-from cudaplan_service.verify.installing import import_torch, pip_install
 from cudaplan_service.verify.missing_tools import raise_if_tool_missing
 from cudaplan_service.verify.outcome import NotRunError, StageFailedError
 
-_REFERENCE = "The reference extension"
+_NO_TOOLKIT = re.compile(r"cannot find -lcudart|cudart\.lib|cuda\w*\.h(: No such file|' file not found)")
 _COMPILER_ERROR = re.compile(r"nvcc fatal|\berror\b ?:|undefined reference|cannot find -l")
 
 
 def build(context: Context) -> str:
-    if "extensions" not in context.question.stack.needs:
+    if "extensions" not in context.needs:
         raise NotRunError("The request does not need extensions.")
+    if not context.stack().uses_torch:
+        raise NotRunError("There is no torch to build an extension for.")
     if context.plan and context.plan.extension_packages and not context.options.allow_sdists:
         raise OutsideError("Extension packages run their own code to be built, which is not allowed here.")
+    incomplete = None if context.own_toolchain else incomplete_toolkit(context.environ(), context.prefix)
+    if context.plan and incomplete and incomplete.real_home:
+        # As the plan's scripts do.
+        context.workspace.note(
+            f"{incomplete.home} holds no whole toolkit, so CUDA_HOME is {incomplete.real_home}."
+        )
+        context.environ()["CUDA_HOME"], incomplete = incomplete.real_home, None
     nvcc, gcc = _nvcc(context), _gcc(context)
     context.record(nvcc=nvcc, gcc=gcc)
     _require_toolchain(context, {"nvcc": nvcc, "g++": gcc})
@@ -45,6 +55,13 @@ def build(context: Context) -> str:
     except StageFailedError as error:
         # torch only says that compiling failed; the compiler said why.
         output = context.workspace.runner.log.text
+        if incomplete and _NO_TOOLKIT.search(output):
+            judgement = judge(context.stack()._replace(observed=(incomplete,)), context.catalog)
+            (finding,) = judgement.findings(
+                issue for issue in judgement.issues if issue.details is incomplete
+            )
+            context.findings.append(finding)
+            raise OutsideError(f"{finding.message} {finding.fix}") from None
         raise_if_tool_missing(output, own_toolchain=context.own_toolchain)
         lines = output.splitlines()
         printed = next((line for line in lines if _COMPILER_ERROR.search(line) and len(line) < 600), None)
@@ -57,7 +74,7 @@ def build(context: Context) -> str:
         context.surprises.append(
             f"{arch_list} should give {spell(planned)}; the extension holds {spell(targets)}."
         )
-    summary = require_code(context, Artifact(_REFERENCE, kind="built", targets=targets))
+    summary = require_code(context, Artifact(REFERENCE_EXTENSION, kind="built", targets=targets))
     if context.plan and context.plan.extension_packages:
         _build_packages(context)
     return f"{summary} (nvcc {nvcc}, arch list {arch_list})"
@@ -126,13 +143,14 @@ def _require_toolchain(context: Context, versions: dict[str, str | None]) -> Non
 
 
 def _build_packages(context: Context) -> None:
-    packages = context.question.extension_packages
+    from cudaplan_service.verify.installing import pip_install
+
+    names = context.extension_packages
     # They must see the plan's torch, and a cached wheel may have been built for another arch list.
-    options = [
-        word
-        for item in packages
-        for word in ("--no-binary", item.name, "--no-build-isolation-package", item.name)
-    ]
+    options = [word for name in names for word in ("--no-binary", name, "--no-build-isolation-package", name)]
     pip_install(context, "--no-cache", *options, "--requirements", context.folder / EXTENSIONS_FILE)
-    import_torch(context)
-    inspect_packages(context, packages)
+    import_packages(context, [*(package.name for package in context.question.packages), *names])
+    inspect_packages(context)
+    for name in names:
+        if name not in context.covered or not context.covered[name].targets:
+            context.workspace.note(f"No GPU code of {name} was found, so the verdict says nothing of it.")

@@ -15,12 +15,11 @@ from cudaplan_service.verify.report import Report, Stage, StageName, Verdict
 _WAYS_OF: dict[StageName, set[Way]] = {
     "solve": set(),
     "install": {"eager"},
-    "inspect": {"eager", "extensions"},
+    "inspect": {"eager"},
     "jit": {"jit"},
     "build": {"extensions"},
     "run": set(WAYS),
 }
-_NO_CODE = ("cpu_only_build", "torch_missing_arch", "extension_missing_arch")
 
 
 def conclude(context: Context) -> Report:
@@ -31,7 +30,11 @@ def conclude(context: Context) -> Report:
         findings += [
             finding for finding in check(context.stack(), context.catalog) if finding.severity != "note"
         ]
-    if verdict == "failed" and context.stopped and (culprit := _culprit(context, context.stopped)):
+    if (
+        verdict == "failed"
+        and context.stopped
+        and (culprit := context.cause or _culprit(context, context.stopped))
+    ):
         findings.insert(0, culprit)
         cause = culprit.code
     return Report(
@@ -47,7 +50,9 @@ def conclude(context: Context) -> Report:
         stages=tuple(context.stages),
         gpus=tuple(context.devices),
         driver=context.host.driver if context.devices else None,
-        ways=tuple(way for way in WAYS if way in context.question.stack.needs) if context.agreed else (),
+        ways=context.ways,
+        packages=tuple(context.covered.values()),
+        checks=tuple(context.checks),
         cause=cause,
         findings=tuple(dict.fromkeys(findings)),
         surprises=tuple(dict.fromkeys([*context.surprises, *_surprises(context)])),
@@ -64,8 +69,20 @@ def _verdict(context: Context) -> tuple[Verdict, str]:
     run = context.stages[-1]
     if run.result == "passed":
         driver = f", with driver {context.host.driver}" if context.host.driver else ""
-        return "verified", f"Verified: {run.reason}{driver}."
+        untried = _not_run(context)
+        rest = f" No operation was run of {', '.join(untried)}." if untried else ""
+        return "verified", f"Verified: {run.reason}{driver}.{rest}"
     return "built", f"Built, but not verified on a GPU. {run.reason}"
+
+
+def _not_run(context: Context) -> list[str]:
+    """The packages that have GPU code or a check of their own."""
+    checked = {check.package for check in context.checks}
+    return [
+        name
+        for name, package in context.covered.items()
+        if not package.ran and (package.targets or name in checked)
+    ]
 
 
 def _culprit(context: Context, stage: Stage) -> Finding | None:
@@ -73,16 +90,12 @@ def _culprit(context: Context, stage: Stage) -> Finding | None:
     ways, stack = _WAYS_OF[stage.name], context.stack()
     if not ways:
         return None
-    # A companion's kernels are needed even where nothing is to be compiled.
-    needs = stack.needs | ways if stage.name == "inspect" else stack.needs
     errors = [
         finding
-        for finding in check(stack._replace(needs=needs), context.catalog)
+        for finding in check(stack, context.catalog)
         if finding.severity == "error" and ways.intersection(finding.affects)
     ]
-    if stage.name == "inspect":
-        return next((finding for finding in errors if finding.code in _NO_CODE), None)
-    shown = _read_log(context, stage)
+    shown = None if stage.name == "inspect" else _read_log(context, stage)
     return next((finding for finding in errors if not shown or finding.code == shown.code), shown)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from cudaplan.errors import InputError, OutsideError, shown
 from cudaplan_service.processes import Runner, without_logins
 from cudaplan_service.solve.errors import last_lines, outside_fault
+from cudaplan_service.verify.activation import activation_script, activation_variables
 from cudaplan_service.verify.outcome import StageFailedError
 from cudaplan_service.verify.variables import inherited
 
@@ -59,18 +60,11 @@ class Environment:
         return variables
 
     def _activate(self, variables: dict[str, str], runner: Runner, scratch: Path) -> dict[str, str]:
-        """Compilers and `variables:` take effect only through activation, which needs no conda."""
-        from rattler.exceptions import ActivationError
-        from rattler.shell import ActivationVariables, Shell, activate
-
+        """Compilers and `variables:` take effect only through activation."""
         windows = os.name == "nt"
-        before = ActivationVariables(current_path=variables.get("PATH", os.defpath).split(os.pathsep))
-        try:
-            text = activate(self.prefix, before, Shell.cmd_exe if windows else Shell.bash).script
-        except ActivationError as error:
-            raise StageFailedError(f"The environment cannot be activated: {error}") from None
+        variables = variables | activation_variables(self.prefix, variables.get("PATH", os.defpath))
         script, result = scratch / ("activate.bat" if windows else "activate.sh"), scratch / "variables.json"
-        script.write_text(text + ("\n@%*\n" if windows else '\n"$@"\n'), encoding="utf-8")
+        script.write_text(activation_script(self.prefix), encoding="utf-8")
         shell: list[str | Path] = ["cmd", "/d", "/c", script.name] if windows else ["bash", script]
         finished = runner.run([*shell, self.python, "-c", _DUMP, result], cwd=scratch, env=variables)
         if finished.status:
@@ -101,6 +95,12 @@ def probe(
         "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor"),
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
         "TRITON_CACHE_DIR": str(scratch / "triton"),
+        "TORCH_EXTENSIONS_DIR": str(scratch / "extensions"),
+        "FLASHINFER_WORKSPACE_BASE": str(scratch),
+        "CUPY_CACHE_DIR": str(scratch / "cupy"),
+        # JAX and TensorFlow would take most of the GPU's memory at once.
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "TF_FORCE_GPU_ALLOW_GROWTH": "true",
         "TMPDIR": str(scratch),
         "PYTHONUNBUFFERED": "1",
         "PYTHONIOENCODING": "utf-8",

@@ -1,41 +1,45 @@
-"""The stages `inspect` and `jit`: what torch brings, judged with no GPU."""
+"""The stages `inspect` and `jit`: the installed GPU code and compiler, judged with no GPU."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from importlib.metadata import distributions
+from dataclasses import replace
 
 from packaging.version import Version
 
 from cudaplan.binaries import BinaryError, Contents, Library, read_library, read_path
-from cudaplan.binaries.archives import is_library
 from cudaplan.binaries.artifacts import artifact_of, judge_code
 from cudaplan.binaries.library import is_torch_library
-from cudaplan.binaries.main_library import general_libraries
 from cudaplan.errors import OutsideError
 from cudaplan.model.artifact import Artifact
+from cudaplan.model.details import AboutCode
 from cudaplan.model.hardware import Target
-from cudaplan.request.packages import Package
+from cudaplan.model.linking import MissingLibrary, UndefinedSymbols
+from cudaplan.rules import judge
 from cudaplan.rules.binary import spell
 from cudaplan_service.verify.context import Context
-from cudaplan_service.verify.outcome import StageFailedError
+from cudaplan_service.verify.outcome import NotRunError, StageFailedError
+
+_CANNOT_RUN = ("cpu_only_build", "extension_missing_arch", "package_unsupported_gpu")
 
 
 def inspect(context: Context) -> str:
     assert context.installed
+    summary = [_inspect_torch(context)] if context.installed.torch else []
+    return "; ".join([*summary, *inspect_packages(context)]) or "No package holds compiled GPU code"
+
+
+def _inspect_torch(context: Context) -> str:
+    assert context.installed
     if not context.installed.cuda:
         raise StageFailedError(f"torch {context.installed.torch} is not a CUDA build.")
     library = _torch_library(context)
-    context.record(targets=tuple(map(str, library.targets)))
-    if context.plan and set(context.plan.targets) != set(map(str, library.targets)):
+    targets = tuple(map(str, library.targets))
+    context.record(targets=targets)
+    context.cover("torch", targets=targets)
+    if context.plan and context.plan.torch and set(context.plan.targets) != set(targets):
         planned = spell(map(Target.parse, context.plan.targets))
         context.surprises.append(
             f"The facts say that this build holds {planned}; it holds {spell(library.targets)}."
         )
-    summary = require_code(context, artifact_of("torch", [library]))
-    inspect_packages(
-        context, context.question.packages + context.question.extension_packages * bool(context.options.env)
-    )
-    return summary
+    return require_code(context, artifact_of("torch", [library]))
 
 
 def _torch_library(context: Context) -> Library:
@@ -55,45 +59,51 @@ def _torch_library(context: Context) -> Library:
 
 def require_code(context: Context, artifact: Artifact) -> str:
     """Raise where the rules find no code for a GPU; else say what the artifact holds."""
-    if artifact.name != "torch":
-        context.binaries.append(artifact)
     judgement = judge_code(artifact, context.stack(), context.catalog)
-    if errors := judgement.findings(issue for issue in judgement.issues if issue.outcome == "no"):
-        raise StageFailedError(" ".join(finding.message for finding in errors))
+    context.fail_on(judgement, judgement.issues)
     slow = ", ".join(issue.device.sm for issue in judgement.issues if issue.device)
     holds = f"{artifact.name} holds {spell(artifact.targets or ())}"
     return f"{holds}; only its PTX reaches {slow}" if slow else holds
 
 
-def inspect_packages(context: Context, packages: Iterable[Package]) -> None:
-    for package in packages:
-        libraries = general_libraries(_extensions(context, package.name))
-        for library in libraries:
+def inspect_packages(context: Context) -> list[str]:
+    """Raise where the rules find that a package cannot run on a GPU; else say which were read."""
+    packages = {package.name: package for package in context.survey.gpu_packages}
+    for package in packages.values():
+        for library in package.code:
             context.workspace.runner.log.write(f"{library.path}: {spell(library.targets)}")
-        if libraries:
-            require_code(context, artifact_of(package.name, libraries))
-        elif package in context.question.extension_packages:
-            context.workspace.note(
-                f"No GPU code of {package.name} was found, so the verdict says nothing of it."
-            )
-
-
-def _extensions(context: Context, name: str) -> Iterator[Library]:
-    assert context.torch_folder
-    for distribution in distributions(name=name, path=[str(context.torch_folder.parent)]):
-        for file in distribution.files or ():
-            if is_library(file.name):
-                with suppress(BinaryError):
-                    library = read_library(str(file.locate()))
-                    if library.units and library.is_extension:
-                        yield library
+        if package.code:
+            context.cover(package.name, targets=tuple(map(str, package.artifact.targets or ())))
+    # What was compiled on a machine is needed even where nothing more is to be compiled.
+    stack = context.stack()
+    judgement = judge(stack._replace(needs=stack.needs | {"extensions"}), context.catalog)
+    issues = [issue for issue in judgement.issues if issue.component in packages]
+    context.fail_on(judgement, (issue for issue in issues if issue.code in _CANNOT_RUN))
+    for issue in issues:
+        name = issue.component or ""
+        is_unusable = isinstance(issue.details, MissingLibrary | UndefinedSymbols) or (
+            issue.optional and issue.code in _CANNOT_RUN
+        )
+        if (
+            is_unusable
+            and issue.risky
+            and name in context.tasks
+            and not packages[name].artifact.optional_code
+        ):
+            context.tasks[name] = replace(context.tasks[name], skip=judgement.findings([issue])[0].message)
+    doubtful = {issue.component for issue in issues if isinstance(issue.details, AboutCode)}
+    read = [name for name, package in packages.items() if package.code and name not in doubtful]
+    return [f"{', '.join(read)} hold{'' if read[1:] else 's'} machine code for the GPU"] if read else []
 
 
 def jit(context: Context) -> str:
+    assert context.installed
+    if not context.installed.torch:
+        raise NotRunError("There is no torch. What other packages compile at run time is tried in `run`.")
     nvrtc = context.probe("nvrtc")
     context.workspace.runner.log.write(f"NVRTC {nvrtc['version']}: {nvrtc['path']}")
     context.record(nvrtc=nvrtc["version"])
-    if context.plan and Version(context.plan.nvrtc) != Version(nvrtc["version"]):
+    if context.plan and context.plan.nvrtc and Version(context.plan.nvrtc) != Version(nvrtc["version"]):
         context.surprises.append(
             f"The plan expects NVRTC {context.plan.nvrtc}; torch would load {nvrtc['version']}."
         )

@@ -1,4 +1,4 @@
-"""The stages `solve` and `install`."""
+"""The stages `solve` and `install` of a plan. Only this module needs the solvers."""
 
 import os
 import re
@@ -11,39 +11,40 @@ from packaging.version import InvalidVersion, Version
 
 from cudaplan.errors import OutsideError
 from cudaplan.model.answer import Plan
-from cudaplan.model.versions import matches, parse_cuda
+from cudaplan.model.versions import matches
 from cudaplan_service.processes import Finished
 from cudaplan_service.solve.conda import Conda, explicit_file
 from cudaplan_service.solve.errors import UnsolvableError, last_lines, outside_fault, require_space
 from cudaplan_service.solve.locking import lock_answer
 from cudaplan_service.solve.result import CONDA_FILE, PIP_FILE, REPOSITORIES_FILE, Lock, describe
 from cudaplan_service.solve.uv import Uv
-from cudaplan_service.verify.context import Context, release_of
+from cudaplan_service.verify.context import Context
 from cudaplan_service.verify.environment import Environment, interpreter_of
-from cudaplan_service.verify.outcome import NotRunError, StageFailedError
-from cudaplan_service.verify.report import Installed
+from cudaplan_service.verify.importing import import_packages
+from cudaplan_service.verify.outcome import StageFailedError
 
 # Disk used for each byte downloaded: CUDA's libraries about triple when unpacked, and conda keeps the archive.
 _GROWTH = {"conda": 3.5, "pip": 2.2}
+_LOCK_WARNINGS = ("source_only", "placeholder")
 _PACKAGE_FAULT = re.compile(r"Failed to (download and )?build|LinkError|ClobberError|post-link script failed")
 
 
 def solve(context: Context) -> str:
-    if context.options.env:
-        raise NotRunError("The environment already exists.")
     workspace = context.workspace
     require_space(context.folder, workspace.settings.verify.spare_gigabytes)
     lock = context.lock = context.options.lock or lock_answer(
         workspace.settings.resolver.resolve(context.question.understood), workspace
     )
     for passed in lock.passed_over:
-        workspace.note(f"{passed.build} was planned, but cannot be had: {_first_paragraph(passed.reason)}")
+        why = "cannot be had" if passed.cause == "unavailable" else "was passed over"
+        workspace.note(f"{passed.build} was planned, but {why}: {_first_paragraph(passed.reason)}")
     if lock.status == "no_plan":
         context.findings += lock.findings
         raise OutsideError(lock.explanation)
     if not lock.locked:
         raise StageFailedError(_first_paragraph(lock.explanation or ""))
     assert lock.plan
+    context.findings += (finding for finding in lock.findings if finding.code in _LOCK_WARNINGS)
     if context.options.depth == "run":
         _warn_about_host(context, lock.plan)
     return f"{len(lock.packages)} packages, with {describe(lock.plan)}"
@@ -65,33 +66,14 @@ def _first_paragraph(explanation: str) -> str:
 
 
 def install(context: Context) -> str:
-    if context.options.env:
-        require_space(context.folder, 0.2)
-        context.environment = Environment(python=interpreter_of(context.options.env), ours=False)
-        context.read_only = True
-    else:
-        assert context.lock and context.plan
-        _require_host(context, context.lock, context.plan)
-        _create(context, context.lock, context.plan)
-    return import_torch(context)
-
-
-def import_torch(context: Context) -> str:
-    seen = context.probe("describe")
-    context.installed = context.installed or Installed(
-        torch=seen["torch"], cuda=seen["cuda"], python=seen["python"]
-    )
-    context.torch_folder, context.loaded = Path(seen["folder"]), tuple(seen["libraries"])
-    name = f"torch {seen['torch']} ({'CUDA ' + seen['cuda'] if seen['cuda'] else 'no CUDA'})"
-    release = release_of(seen["torch"])
-    if plan := context.plan:
-        if (release, seen["cuda"] and parse_cuda(seen["cuda"])) != (Version(plan.torch), Version(plan.cuda)):
-            raise StageFailedError(f"The environment holds {name}, not the planned {describe(plan)}.")
-    elif not matches(context.question.torch, release):
-        context.workspace.note(
-            f"The request names torch {context.question.torch}; the verdict is about the installed {name}."
-        )
-    return f"{name} imports on Python {seen['python']}"
+    assert context.lock and context.plan
+    _require_host(context, context.lock, context.plan)
+    _create(context, context.lock, context.plan)
+    # The variables depend on what is now installed.
+    context.variables = None
+    names = (package.name for package in context.question.packages)
+    # The others are installed in `build`.
+    return import_packages(context, (name for name in names if name not in context.extension_packages))
 
 
 def _require_host(context: Context, lock: Lock, plan: Plan) -> None:
@@ -146,7 +128,7 @@ def _create(context: Context, lock: Lock, plan: Plan) -> None:
 
 def can_use_host_python(context: Context) -> bool:
     """Not where something is compiled against it, nor where another host must find it too."""
-    return not context.options.keep and not {"extensions", "compile"} & context.question.stack.needs
+    return not context.options.keep and not {"extensions", "compile"} & context.needs
 
 
 def _names(specs: Sequence[str]) -> set[str]:

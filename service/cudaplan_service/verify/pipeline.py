@@ -15,19 +15,44 @@ from cudaplan.request.question import Question
 from cudaplan_service.host import Host, this_host
 from cudaplan_service.processes import Log, Runner, scrubbed
 from cudaplan_service.settings import Settings
+from cudaplan_service.solve.errors import require_space
 from cudaplan_service.solve.workspace import Workspace, cache_folder, scratch_folder
-from cudaplan_service.verify import building, inspecting, installing, running, saved_build
+from cudaplan_service.verify import building, inspecting, running, saved_build
 from cudaplan_service.verify.conclusion import conclude
 from cudaplan_service.verify.context import Context
+from cudaplan_service.verify.environment import Environment, interpreter_of
+from cudaplan_service.verify.importing import import_packages
 from cudaplan_service.verify.options import Options
 from cudaplan_service.verify.outcome import NotRunError, StageFailedError
 from cudaplan_service.verify.predictions import predict
 from cudaplan_service.verify.report import STAGES, Progress, Report, Result, Stage, StageName
 from cudaplan_service.verify.request import question_for
 
+
+def _solve(context: Context) -> str:
+    if context.options.env:
+        raise NotRunError("The environment already exists.")
+    # Late, so that an existing environment can be verified where no solver is installed.
+    from cudaplan_service.verify.installing import solve
+
+    return solve(context)
+
+
+def _install(context: Context) -> str:
+    if not context.options.env:
+        from cudaplan_service.verify.installing import install
+
+        return install(context)
+    require_space(context.folder, 0.2)
+    context.environment = Environment(python=interpreter_of(context.options.env), ours=False)
+    context.read_only = True
+    names = [package.name for package in context.question.packages]
+    return import_packages(context, [*names, *context.extension_packages])
+
+
 _WORK: dict[StageName, Callable[[Context], str]] = {
-    "solve": installing.solve,
-    "install": installing.install,
+    "solve": _solve,
+    "install": _install,
     "inspect": inspecting.inspect,
     "jit": inspecting.jit,
     "build": building.build,

@@ -17,9 +17,14 @@ Prediction = Literal["passed", "failed"] | None
 
 def predict(name: StageName, context: Context) -> Prediction:
     """From versions and the facts alone: never from what this stage itself found."""
-    if name in ("solve", "install"):
+    # Of a package in an environment that no plan made, the facts need not hold.
+    if name in ("solve", "install") or (
+        not context.plan and context.cause and context.cause.package != "torch"
+    ):
         return "passed" if context.plan else None
-    stack = context.stack().without(*(built.name for built in context.binaries))
+    stack = context.stack_without_packages()
+    if not stack.uses_torch:
+        return "passed" if context.plan else None
     if name == "inspect":
         if stack.torch_build.cpu_only:
             return "failed"
@@ -31,9 +36,10 @@ def predict(name: StageName, context: Context) -> Prediction:
         )
     ways: Iterable[Way] = stack.needs
     if name == "jit":
+        planned = context.plan and context.plan.nvrtc
         ways, stack = (
             ["jit"],
-            stack.with_torch(nvrtc=Version(context.plan.nvrtc) if context.plan else stack.torch_build.nvrtc),
+            stack.with_torch(nvrtc=Version(planned) if planned else stack.torch_build.nvrtc),
         )
     elif name == "build":
         ways = ["extensions"]

@@ -40,8 +40,10 @@ class Device:
 class Installed:
     """What the environment was found to hold."""
 
-    torch: str
+    torch: str | None
+    """Null where it has none."""
     cuda: str | None
+    """torch's."""
     python: str
     targets: tuple[str, ...] = ()
     nvrtc: str | None = None
@@ -50,6 +52,32 @@ class Installed:
     arch_list: str | None = None
     extension_targets: tuple[str, ...] = ()
     """The code in the reference extension, as built."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoveredPackage:
+    """How far one installed package was tried."""
+
+    name: str
+    version: str | None
+    imported: bool = False
+    targets: tuple[str, ...] = ()
+    """The GPU code that was read in its main libraries."""
+    ran: bool = False
+    """Whether an operation of its own, or of the package that it is a plugin of, agreed with the CPU on each GPU."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """One operation of the stage `run`, on one GPU."""
+
+    package: str
+    name: str
+    way: Way
+    capability: str
+    result: Result
+    reason: str | None = None
+    """Why it failed or was skipped."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +105,9 @@ class Report:
     driver: str | None = None
     ways: tuple[Way, ...] = ()
     """Those that ran on every one of `gpus` and agreed with the CPU."""
+    packages: tuple[CoveredPackage, ...] = ()
+    """torch, the GPU packages that were found, and those that the request names."""
+    checks: tuple[Check, ...] = ()
     cause: str | None = None
     """The code of the finding that best explains a failure."""
     findings: tuple[Finding, ...] = ()

@@ -3,18 +3,17 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
 from cudaplan.errors import InputError, OutsideError, shown
-from cudaplan.model.artifact import Artifact
-from cudaplan.model.hardware import Target
 from cudaplan_service.solve.result import Lock
 from cudaplan_service.verify.context import Context
 from cudaplan_service.verify.environment import Environment
 from cudaplan_service.verify.report import Report
+from cudaplan_service.verify.tasks import PackageTask
 
 _RECORD = "verification.json"
 
@@ -27,6 +26,7 @@ class Record:
     existing: Path | None
     capability: str | None
     extension: Path | None
+    tasks: dict[str, PackageTask] = field(default_factory=dict)
 
 
 @contextmanager
@@ -63,6 +63,7 @@ def save(context: Context, report: Report) -> None:
         existing=context.options.env and context.python,
         capability=context.options.capability,
         extension=context.extension,
+        tasks=context.tasks,
     )
     unfinished = context.folder / f"{_RECORD}.new"
     try:
@@ -90,6 +91,8 @@ def restore(context: Context, record: Record) -> None:
     context.read_only, context.installed = True, report.installed
     context.stages = [stage for stage in report.stages if stage.name != "run"]
     context.surprises, context.workspace.notes = list(report.surprises), list(report.notes)
-    if report.installed and report.installed.extension_targets:
-        targets = tuple(map(Target.parse, report.installed.extension_targets))
-        context.binaries.append(Artifact("The reference extension", kind="built", targets=targets))
+    context.tasks = record.tasks
+    context.covered = {package.name: replace(package, ran=False) for package in report.packages}
+    context.findings = [
+        one for one in report.findings if one.package in record.tasks and one.severity == "warning"
+    ]

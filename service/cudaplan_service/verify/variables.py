@@ -9,11 +9,12 @@ from pathlib import Path
 # With one of these set, a check would pass without having run what it names; or the probe would not start.
 _SWITCHES = re.compile(
     r"TORCHDYNAMO_(DISABLE|SUPPRESS_ERRORS)|TORCH_COMPILE_(DISABLE|OVERRIDE_BACKENDS)|TRITON_INTERPRET"
-    r"|PYTORCH_JIT|PYTHONSAFEPATH"
+    r"|PYTORCH_JIT|PYTHONSAFEPATH|JAX_DISABLE_JIT"
 )
 # Settings meant for another Python or torch. An old torch refuses a newer one's PYTORCH_CUDA_ALLOC_CONF, for one.
 _OTHER_TORCH = re.compile(
-    r"(PYTHON|(PY)?TORCH|TRITON_(?!LIBCUDA_PATH$)).*|CUDA_(FORCE|DISABLE)_PTX_JIT|VIRTUAL_ENV|CONDA_PREFIX"
+    r"(PYTHON|(PY)?TORCH|TRITON_(?!LIBCUDA_PATH$)|(JAX|XLA|TF|CUPY|BNB|VLLM)_).*"
+    r"|CUDA_(FORCE|DISABLE)_PTX_JIT|VIRTUAL_ENV|CONDA_PREFIX"
 )
 _OTHER_TOOLCHAIN = re.compile(
     r"CUDA_(HOME|PATH)|CUDAHOSTCXX|NVCC_.*|CC|CXX|(C|CXX|CPP|LD)FLAGS|CPATH|C(PLUS)?_INCLUDE_PATH"
@@ -37,6 +38,17 @@ def drop_other_cuda(variables: dict[str, str], prefix: Path) -> list[str]:
     if shadowing:
         variables["LD_LIBRARY_PATH"] = os.pathsep.join(item for item in folders if item not in shadowing)
     return shadowing
+
+
+def add_nvidia_wheels(variables: dict[str, str], prefix: Path) -> None:
+    """Put their libraries on the loader's path, as the plan's commands do for a package that does not find them."""
+    name, pattern = (
+        ("PATH", "Lib/site-packages/nvidia/*/bin")
+        if os.name == "nt"
+        else ("LD_LIBRARY_PATH", "lib/*/site-packages/nvidia/*/lib")
+    )
+    folders = [*map(str, sorted(prefix.glob(pattern))), variables.get(name, "")]
+    variables[name] = os.pathsep.join(filter(None, folders))
 
 
 def _shadows(folder: str) -> bool:

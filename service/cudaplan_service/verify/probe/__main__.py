@@ -8,16 +8,19 @@ import sys
 import traceback
 from typing import Any, Callable, Dict
 
-from . import driver, environment, extension, nvrtc, operations
+from . import driver, environment, extension, nvrtc, operations, packages
 
 TASKS: Dict[str, Callable[..., Dict[str, Any]]] = {
+    "interpreter": environment.interpreter,
     "describe": environment.describe,
+    "import": environment.import_modules,
     "nvrtc": nvrtc.describe,
     "jit": nvrtc.compile_only,
     "build": extension.build,
     "devices": driver.devices,
     "memory": driver.memory,
     "run": operations.run,
+    "package": packages.run,
 }
 
 

@@ -1,4 +1,4 @@
-"""What the environment holds, as torch itself says."""
+"""What the environment holds, as its Python and its torch say."""
 
 # ruff: noqa: UP006, UP035 (this runs on Python 3.6)
 import importlib.util
@@ -9,11 +9,30 @@ import sysconfig
 from typing import Any, Dict, List
 
 
-def describe() -> Dict[str, Any]:
+def interpreter() -> Dict[str, Any]:
+    """Before anything is imported, so that a broken package can still be read."""
+    return {
+        "python": platform.python_version() + "t" * bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+        "sites": [path for path in sys.path if os.path.basename(path) in ("site-packages", "dist-packages")],
+        "has_torch": has_torch(),
+        "has_cache_prefix": hasattr(sys, "pycache_prefix"),
+    }
+
+
+def import_modules(modules: List[str], after_torch: bool) -> Dict[str, Any]:
+    """A package that links to torch's libraries may rely on its user to have imported torch."""
+    for name in ["torch"] * after_torch + modules:
+        importlib.import_module(name)
+    return {}
+
+
+def has_torch() -> bool:
     spec = importlib.util.find_spec("torch")
     # An uninstall can leave a bare folder, which Python would import.
-    if spec is None or spec.origin in (None, "namespace"):
-        raise ImportError(f"There is no torch in {sys.prefix}. `cudaplan resolve` says which to install.")
+    return spec is not None and spec.origin not in (None, "namespace")
+
+
+def describe() -> Dict[str, Any]:
     import torch
 
     if (torch.arange(4.0) * 2).tolist() != [0, 2, 4, 6]:
@@ -24,7 +43,6 @@ def describe() -> Dict[str, Any]:
     return {
         "torch": str(torch.__version__),
         "cuda": torch.version.cuda,
-        "python": platform.python_version() + "t" * bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
         "folder": os.path.dirname(torch.__file__),
         "libraries": loaded_libraries(),
     }
