@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from cudaplan.serialize import to_dict
 from cudaplan_service.api.jobs import proofs_of
 from cudaplan_service.jobs.schema import submissions
 from cudaplan_service.verify.report import Stage
@@ -38,7 +39,7 @@ def test_a_verification_goes_from_202_to_a_proof(service):
     assert (proof["id"], proof["verdict"], proof["gpu"]) == (queued["id"], "verified", "NVIDIA A10")
     assert (proof["driver"], proof["date"]) == ("535.104.05", finished["finished_at"])
     with service.app.test_request_context():
-        assert [vars(found) for found in proofs_of(plan, False)] == [proof]
+        assert [to_dict(found) for found in proofs_of(plan, False)] == [proof]
         assert proofs_of("0" * 16, False) == ()
 
 

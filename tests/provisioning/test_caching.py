@@ -53,7 +53,8 @@ def test_verifications_are_attached_and_change_nothing_else(api, monkeypatch):
     assert "verifications" not in plain
     none_yet = api.get("/v1/resolve?q=T4&include=verifications")
     assert none_yet.json == plain | {"verifications": []}
-    unknown = dict.fromkeys(Proof.__dataclass_fields__)
+    unknown = dict.fromkeys(Proof.__dataclass_fields__) | {"capability": "7.5", "not_run": ["eager", "jit"]}
+    unknown |= {"needs": [], "ways": [], "packages": []}
     monkeypatch.setattr(route, "proofs_of", lambda plan, with_private: (Proof(**unknown | {"plan": plan}),))
     proved = api.get(
         "/v1/resolve?q=T4&include=verifications", headers={"If-None-Match": none_yet.headers["ETag"]}

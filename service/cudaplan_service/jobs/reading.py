@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -68,6 +69,7 @@ def verification(tx: Transaction, submission: str, catalog: Catalog) -> Verifica
         if report.plan and report.plan.id != asked.id
     ]
     ways = [job.report.ways if job.report else () for job in shown]
+    ran = [{one.name for one in job.report.packages if one.ran} if job.report else set() for job in shown]
     return Verification(
         id=submission,
         state=worst.state,
@@ -79,6 +81,11 @@ def verification(tx: Transaction, submission: str, catalog: Catalog) -> Verifica
         gpus=tuple(gpu for report in reports for gpu in report.gpus),
         driver=drivers.pop() if len(drivers) == 1 else None,
         ways=tuple(way for way in ways[0] if all(way in others for others in ways)),
+        packages=tuple(
+            replace(package, ran=all(package.name in names for names in ran))
+            for package in (worst.report.packages if worst.report else ())
+        ),
+        checks=tuple(check for report in reports for check in report.checks),
         notes=tuple(dict.fromkeys(notes)),
         jobs=tuple(shown),
         **_times(head, rows),

@@ -6,7 +6,18 @@ from typing import Literal
 
 from cudaplan.model.answer import Finding, Plan, Request, Way
 from cudaplan_service.solve.result import Lock, Package, PassedOver, TargetMachine
-from cudaplan_service.verify.report import Depth, Device, Installed, Report, Stage, StageName, State, Verdict
+from cudaplan_service.verify.report import (
+    Check,
+    CoveredPackage,
+    Depth,
+    Device,
+    Installed,
+    Report,
+    Stage,
+    StageName,
+    State,
+    Verdict,
+)
 
 WaitReason = Literal["no_worker", "no_fitting_worker", "busy", "scheduler"]
 
@@ -72,6 +83,9 @@ class Verification:
     driver: str | None = None
     """Null where the jobs ran on different drivers."""
     ways: tuple[Way, ...] = ()
+    packages: tuple[CoveredPackage, ...] = ()
+    checks: tuple[Check, ...] = ()
+    """Those of every job."""
     cause: str | None = None
     findings: tuple[Finding, ...] = ()
     surprises: tuple[str, ...] = ()
@@ -142,6 +156,14 @@ class Proof:
     lock: str | None
     date: str
     """When it was proved, or else submitted: in UTC, as ISO 8601."""
+    needs: tuple[Way, ...] = ()
+    """The ways that it was asked to try."""
+    ways: tuple[Way, ...] = ()
+    """Those that ran on the GPU and agreed with the CPU."""
+    packages: tuple[CoveredPackage, ...] = ()
+    """Empty for a result of cudaplan 1.0.0, which ran only torch."""
+    not_run: tuple[str, ...] | None = None
+    """Beside an answer: that request's ways and its plan's components, less those that ran here."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,6 +20,7 @@ from cudaplan_service.api.models import (
     result_model,
 )
 from cudaplan_service.api.problems import described
+from cudaplan_service.jobs.proofs import bearing_on
 from cudaplan_service.jobs.views import Proof
 
 blueprint = APIBlueprint("resolve", __name__, url_prefix="/v1", abp_tags=[{"name": "resolve"}])
@@ -96,7 +97,7 @@ def _respond(fields: BaseModel, format: str | None, include: str | None) -> Resp
 def _with_verifications(answer: Answer) -> AnswerWithVerifications:
     try:
         with_private = check_reader()
-        proofs = proofs_of(answer.plan.id, with_private) if answer.plan else ()
+        proofs = tuple(bearing_on(answer, proofs_of(answer.plan.id, with_private))) if answer.plan else ()
     except OutsideError as error:
         current_app.logger.warning("Resolved without verifications: %s", error)
         proofs = None
