@@ -49,7 +49,9 @@ def read_scontrol(text: str) -> Inventory:
         else:
             fields = default | fields
             features = fields.get("availablefeatures") or fields.get("features") or fields.get("feature", "")
-            rows.append(Row(line, start[1], _hardware(_gres(fields), features, fields.get("arch", ""))))
+            rows.append(
+                Row(line, start[1].strip("\"'"), _hardware(_gres(fields), features, fields.get("arch", "")))
+            )
     return Inventory("slurm", rows)
 
 

@@ -29,7 +29,7 @@ def read_yaml(text: str) -> Inventory:
         raise _refused(f"is over {MAX_LENGTH // 1024} KiB. Give it as JSON or CSV")
     try:
         # BaseLoader leaves numbers as written: as a float, driver 550.90 would be 550.9.
-        documents = list(yaml.compose_all(text, yaml.BaseLoader))
+        documents = list(yaml.compose_all(text.replace("\xa0", " "), yaml.BaseLoader))
         budget = iter(range(MAX_LENGTH // 2))
         return inventory_of([entry for document in documents for entry in _entries(document, budget)])
     except yaml.YAMLError as error:
