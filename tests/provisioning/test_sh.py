@@ -30,6 +30,8 @@ def test_scripts_pass_shellcheck(site, program, tmp_path):
         {"query": "A100 torch 2.4", "installer": "conda", "needs": ("extensions",)},
         {"query": "A100", "installer": "conda", "sources": ("pypi",)},
         {"query": "GH200"},
+        {"query": "A100 ctranslate2"},
+        {"query": "A100 jax", "installer": "conda", "name": "lab"},
         {"query": "RTX 3090 torch 1.4", "allow_limited": True},
     ]
     for number, fields in enumerate(requests):

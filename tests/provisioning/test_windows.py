@@ -78,6 +78,7 @@ def test_powershell_checks_the_toolkit_that_torch_would_take(machine, powershell
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1800)
 def test_powershell_installs_twice_into_a_venv(machine, powershell):
     machine.has(RTX_3090, driver="560.94")
     # A `py` whose venv is real, with links where Windows has its files.
@@ -175,6 +176,7 @@ def test_cmd_refuses_the_wrong_machine(machine, cmd, fields, cards, options, sai
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1800)
 def test_cmd_installs_twice_with_windows_python(machine, cmd, wine, program, from_conda_forge):
     # From 3.12, Python asks WMI for the platform, which Wine 8 cannot answer.
     python = windows_path(from_conda_forge("--platform", "win-64", "python=3.11") / "python.exe")

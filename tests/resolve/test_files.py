@@ -1,6 +1,7 @@
 """The generated files, read by their own parsers and by real pip and uv."""
 
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -101,6 +102,16 @@ def test_every_format_has_the_name_and_the_conda_packages_or_says_that_it_cannot
         text = file(format, "A100 torch 2.14", **fields).partition("  - pip:")[0]
         assert "ffmpeg=6.1" in text
         assert "bioconda" in text
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_format_has_the_gpu_packages_of_a_plan_with_no_torch_and_names_the_rest(format):
+    text = file(format, "RTX 4090 driver 580: ctranslate2", packages=("rich",), torch="none")
+    comments = "\n".join(line for line in text.splitlines() if line.startswith(("#", "rem")))
+    assert "rich was not judged" in comments
+    assert re.search(r"ctranslate2==[0-9]", text)
+    assert "/nvidia/*/" in text
+    assert not re.search(r"CUDA None|torch None|import torch|torch=", text)
 
 
 def test_a_project_is_not_named_like_one_of_its_packages():

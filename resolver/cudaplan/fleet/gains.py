@@ -3,10 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from packaging.version import Version
-
-from cudaplan.catalog.records import Build
-from cudaplan.fleet.grouping import Assignment, Grouping, NodeType, NodeTypes
+from cudaplan.fleet.environments import Environment, NodeType, NodeTypes
+from cudaplan.fleet.grouping import Assignment, Grouping
 from cudaplan.fleet.hostlist import summary
 from cudaplan.fleet.nodes import Node
 from cudaplan.fleet.result import DriverChange, Gain
@@ -16,7 +14,7 @@ Upgrades = dict[NodeType, int]
 
 class Bottleneck(NamedTuple):
     members: NodeTypes
-    build_without: Build
+    without: Environment
     """What the rest of the group would have without these members."""
 
 
@@ -24,24 +22,31 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def _listed(environments: list[Environment]) -> str:
+    newest_first = sorted(environments, key=lambda one: one.newness, reverse=True)
+    if any(one.chosen for one in environments):
+        return ", ".join(map(str, newest_first))
+    return "torch " + ", ".join(str(one.torch) for one in newest_first)
+
+
 def bottleneck(grouping: Grouping, assignment: Assignment) -> Bottleneck | None:
-    """The types with the oldest best build: as many as must leave for the rest to get a newer torch."""
+    """The types with the oldest best environment: as many as must leave for the rest to get newer releases."""
     if grouping.checker.question.oldest:
         return None
     alone = {one: grouping.best_rank(frozenset([one])) for one in assignment.members}
     for limit in sorted(set(alone.values()), reverse=True)[:-1]:
         oldest = frozenset(one for one, rank in alone.items() if rank >= limit)
-        build = next(grouping.builds_for(assignment.members - oldest))
-        if build.torch > assignment.build.torch:
-            return Bottleneck(oldest, build)
+        without = next(grouping.environments_for(assignment.members - oldest))
+        if without.newness > assignment.environment.newness:
+            return Bottleneck(oldest, without)
     return None
 
 
 class Advisor:
-    """For one platform; `elsewhere` are the torch versions of the other platforms' environments."""
+    """For one platform; `elsewhere` are the other platforms' environments."""
 
     def __init__(
-        self, grouping: Grouping, nodes: Mapping[NodeType, Sequence[Node]], elsewhere: Sequence[Version]
+        self, grouping: Grouping, nodes: Mapping[NodeType, Sequence[Node]], elsewhere: Sequence[Environment]
     ) -> None:
         self.grouping, self.checker, self.nodes, self.elsewhere = grouping, grouping.checker, nodes, elsewhere
 
@@ -50,22 +55,20 @@ class Advisor:
         for assignment in self.grouping.assignments:
             if found := bottleneck(self.grouping, assignment):
                 yield self._split(assignment, found)
-                builds = self.grouping.builds_for(assignment.members - found.members)
-                if upgrades := self._least_upgrades(builds, found.members):
+                better = self.grouping.environments_for(assignment.members - found.members)
+                if upgrades := self._least_upgrades(better, found.members):
                     seen.append(upgrades)
                     count = len(self._nodes(assignment.members))
-                    now, then = assignment.build.torch, found.build_without.torch
-                    outcome = f"their group of {count:,} would have torch {then} in place of {now}"
-                    yield self._upgrade(
-                        upgrades, outcome, [*self._others(assignment), found.build_without.torch]
-                    )
-        upgrades, versions = self._ideal()
+                    now, then = assignment.environment, found.without
+                    outcome = f"their group of {count:,} would have {then} in place of {now if now.chosen else now.torch}"
+                    yield self._upgrade(upgrades, outcome, [*self._others(assignment), found.without])
+        upgrades, environments = self._ideal()
         if upgrades and upgrades not in seen:
-            listed = ", ".join(map(str, sorted([*versions, *self.elsewhere], reverse=True)))
+            listed = _listed([*environments, *self.elsewhere])
             outcome = (
-                f"{counted(len(versions) + len(self.elsewhere), 'environment')} would do, with torch {listed}"
+                f"{counted(len(environments) + len(self.elsewhere), 'environment')} would do, with {listed}"
             )
-            yield self._upgrade(upgrades, outcome, versions)
+            yield self._upgrade(upgrades, outcome, environments)
 
     def _split(self, assignment: Assignment, found: Bottleneck) -> Gain:
         held = self._nodes(found.members)
@@ -76,17 +79,17 @@ class Advisor:
         what += f"; driver {', '.join(map(str, branches))}" if branches else ""
         glibcs = sorted({node_type.glibc for node_type in found.members if node_type.glibc})
         what += f"; glibc {', '.join(map(str, glibcs))}" if glibcs else ""
-        own = next(self.grouping.builds_for(found.members)).torch
+        own = next(self.grouping.environments_for(found.members))
         return Gain(
             change="split",
             message=f"{summary(node.name for node in held)} ({what}) {'holds' if len(held) == 1 else 'hold'} "
-            f"{counted(others, 'other node')} at torch {assignment.build.torch}. With one more environment, "
-            f"{'that one' if others == 1 else 'those'} would have torch {found.build_without.torch}.",
+            f"{counted(others, 'other node')} at {assignment.environment}. With one more environment, "
+            f"{'that one' if others == 1 else 'those'} would have {found.without}.",
             nodes=tuple(node.name for node in held),
-            torch=self._versions([*self._others(assignment), own, found.build_without.torch]),
+            torch=self._versions([*self._others(assignment), own, found.without]),
         )
 
-    def _upgrade(self, upgrades: Upgrades, outcome: str, versions: list[Version]) -> Gain:
+    def _upgrade(self, upgrades: Upgrades, outcome: str, environments: list[Environment]) -> Gain:
         changes = tuple(
             DriverChange(
                 driver=str(branch),
@@ -100,32 +103,32 @@ class Advisor:
             message=f"With at least {steps}, {outcome}.",
             nodes=tuple(node.name for node in self._nodes(upgrades)),
             drivers=changes,
-            torch=self._versions(versions),
+            torch=self._versions(environments),
         )
 
-    def _least_upgrades(self, builds: Iterable[Build], types: NodeTypes) -> Upgrades | None:
-        ways = (way for build in builds if (way := self._upgrades(build, types)) is not None)
+    def _least_upgrades(self, environments: Iterable[Environment], types: NodeTypes) -> Upgrades | None:
+        ways = (way for one in environments if (way := self._upgrades(one, types)) is not None)
         return min(
             ways, key=lambda way: (sum(len(self.nodes[k]) for k in way), sum(way.values())), default=None
         )
 
-    def _upgrades(self, build: Build, types: Iterable[NodeType]) -> Upgrades | None:
-        """The lowest newer branch for each type that needs one to run the build; none where one cannot."""
+    def _upgrades(self, environment: Environment, types: Iterable[NodeType]) -> Upgrades | None:
+        """The lowest newer branch for each type that needs one to run it; none where one cannot."""
         upgrades = {}
         for node_type in types:
-            if not self.checker.serves(build, node_type):
+            if not self.checker.serves(environment, node_type):
                 newer = (
                     b for b in self.checker.catalog.branches if node_type.branch and b > node_type.branch
                 )
                 branch = next(
-                    (b for b in newer if self.checker.serves(build, node_type._replace(branch=b))), None
+                    (b for b in newer if self.checker.serves(environment, node_type._replace(branch=b))), None
                 )
                 if branch is None:
                     return None
                 upgrades[node_type] = branch
         return upgrades
 
-    def _ideal(self) -> tuple[Upgrades, list[Version]]:
+    def _ideal(self) -> tuple[Upgrades, list[Environment]]:
         """The best grouping that any drivers allow, and the upgrades that it takes."""
         now = self.grouping
         types = now.served
@@ -140,19 +143,17 @@ class Advisor:
             free = node_type._replace(branch=None)
             counts[free] = counts.get(free, 0) + len(self.nodes[node_type])
         ideal = Grouping(self.checker, counts)
-        ranks = [
-            sorted((self.checker.rank(s.build) for s in m.assignments), reverse=True) for m in (ideal, now)
-        ]
+        ranks = [sorted((s.environment.rank for s in m.assignments), reverse=True) for m in (ideal, now)]
         if (len(ranks[0]), ranks[0]) >= (len(ranks[1]), ranks[1]):
             return {}, []
         upgrades: Upgrades = {}
         for assignment in ideal.assignments:
             members = frozenset(one for one in types if one._replace(branch=None) in assignment.members)
-            needed = self._least_upgrades(ideal.builds_for(assignment.members), members)
+            needed = self._least_upgrades(ideal.environments_for(assignment.members), members)
             if needed is None:
                 return {}, []
             upgrades |= needed
-        return upgrades, [assignment.build.torch for assignment in ideal.assignments]
+        return upgrades, [assignment.environment for assignment in ideal.assignments]
 
     def _nodes(self, types: Iterable[NodeType]) -> list[Node]:
         wanted = set(types)
@@ -161,8 +162,10 @@ class Advisor:
             key=lambda node: node.line,
         )
 
-    def _others(self, assignment: Assignment) -> list[Version]:
-        return [other.build.torch for other in self.grouping.assignments if other is not assignment]
+    def _others(self, assignment: Assignment) -> list[Environment]:
+        return [other.environment for other in self.grouping.assignments if other is not assignment]
 
-    def _versions(self, here: list[Version]) -> tuple[str, ...]:
-        return tuple(map(str, sorted([*here, *self.elsewhere], reverse=True)))
+    def _versions(self, here: list[Environment]) -> tuple[str, ...]:
+        return tuple(
+            map(str, sorted((one.torch for one in (*here, *self.elsewhere) if one.torch), reverse=True))
+        )

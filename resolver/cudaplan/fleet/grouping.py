@@ -1,80 +1,31 @@
-"""Which builds serve which types of node on one platform, and the fewest builds that serve them all."""
+"""Which environments serve which types of node on one platform, and the fewest that serve them all."""
 
+import heapq
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from packaging.version import Version
-
-from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Build
 from cudaplan.fleet.cover import Option, Rank, minimum_cover
-from cudaplan.model.answer import Status
-from cudaplan.model.hardware import Capability, Gpu
+from cudaplan.fleet.environments import Checker, Environment, NodeType, NodeTypes
+from cudaplan.model.hardware import Capability
 from cudaplan.model.stack import Component
-from cudaplan.model.versions import Driver
-from cudaplan.request.question import Question
-from cudaplan.resolution.candidates import assess, misfit
-from cudaplan.resolution.choice import ordered
+from cudaplan.resolution.candidates import selector_for
 from cudaplan.rules import may_start, reach
 
-
-class NodeType(NamedTuple):
-    """All that decides whether a build serves a node."""
-
-    devices: tuple[Capability, ...]
-    branch: int | None
-    glibc: Version | None = None
-    """Where the inventory names the distribution, and the request gives none."""
-
-
-NodeTypes = frozenset[NodeType]
+if TYPE_CHECKING:
+    from cudaplan.fleet.packages import PackageChooser
 
 
 class Assignment(NamedTuple):
-    """A build, and the types of node that install it."""
+    """An environment, and the types of node that install it."""
 
-    build: Build
+    environment: Environment
     members: NodeTypes
 
 
-class Checker:
-    """Asks the rules, once for each build, GPU and driver branch."""
-
-    def __init__(self, question: Question, catalog: Catalog) -> None:
-        self.question, self.catalog = question, catalog
-        self._status: dict[tuple[int, Capability, int | None, Version | None], Status] = {}
-        self._age = {release: age for age, release in enumerate(catalog.releases)}
-
-    def builds(self, branch: int | None = None) -> list[Build]:
-        """In resolve's order for this driver."""
-        question = self.question_for(NodeType((), branch))
-        return [b for b in ordered(question, self.catalog) if not misfit(question, b, self.catalog)]
-
-    def rank(self, build: Build) -> Rank:
-        age = self._age[build.torch]
-        return build.standing != "advertised", age if self.question.oldest else -age
-
-    def question_for(self, node_type: NodeType) -> Question:
-        gpus = tuple(Gpu(device.sm, device) for device in node_type.devices)
-        stack = self.question.stack
-        driver = Driver.of_branch(node_type.branch) if node_type.branch else None
-        stack = stack._replace(gpus=gpus, driver=driver, glibc=node_type.glibc or stack.glibc)
-        return self.question._replace(stack=stack)
-
-    def serves(self, build: Build, node_type: NodeType, allow_limited: bool = False) -> bool:
-        for device in node_type.devices:
-            key = (id(build), device, node_type.branch, node_type.glibc)
-            if key not in self._status:
-                question = self.question_for(node_type._replace(devices=(device,)))
-                self._status[key] = assess(question, build, self.catalog).status
-            if self._status[key] != "ok" and not (allow_limited and self._status[key] == "limited"):
-                return False
-        return True
-
-
 class Grouping:
-    """The best builds for these types of node. `counts` holds the number of nodes of each."""
+    """The best environments for these types of node. `counts` holds the number of nodes of each."""
 
     def __init__(self, checker: Checker, counts: Mapping[NodeType, int]) -> None:
         self.checker, self.counts = checker, counts
@@ -102,37 +53,64 @@ class Grouping:
         """The fewest environments. A type that several serve goes to the best."""
         assignments = []
         unassigned = self._all
-        for option in minimum_cover(self.options, self.counts):
+        for option in minimum_cover(list(self.options), self.counts):
             members = option.members & unassigned
             unassigned -= members
-            assignments.append(Assignment(next(self.builds_for(members)), members))
+            assignments.append(Assignment(next(self.environments_for(members)), members))
         return assignments
 
     def best_rank(self, members: NodeTypes) -> Rank:
-        """Of the builds that serve all of these types; there must be one."""
+        """Of the environments that serve all of these types; there must be one."""
         return next(option.rank for option in self.options if members <= option.members)
 
-    def builds_for(self, members: NodeTypes) -> Iterator[Build]:
-        """The builds of the best rank that serve these types, in resolve's order for their oldest driver."""
-        rank = self.best_rank(members)
-        for build in self.checker.builds(min((one.branch for one in members if one.branch), default=None)):
-            if self.checker.rank(build) == rank and all(self._serves(build, one) for one in members):
-                yield build
+    def environments_for(self, members: NodeTypes) -> Iterator[Environment]:
+        """Those of the best rank that serve these types, in resolve's order for their oldest driver."""
+        best = next(found for option, found in self.options.items() if members <= option.members)
+        checker = self.checker
+        for build in checker.builds(min((one.branch for one in members if one.branch), default=None)):
+            if checker.torch_rank(build) == checker.torch_rank(best.build):
+                found = best if build is best.build else self._choose(build, members)
+                if found and found.rank == best.rank and all(self._serves(found, one) for one in members):
+                    yield found
 
-    def _options(self) -> list[Option[NodeType]]:
-        """The sets of types that one build can serve, without those that a better build serves too."""
-        options: list[Option[NodeType]] = []
+    def _options(self) -> dict[Option[NodeType], Environment]:
+        """The sets of types that one environment can serve, without those that a better one serves too."""
+        options: dict[Option[NodeType], Environment] = {}
 
         def is_new(members: NodeTypes) -> bool:
             return bool(members) and not any(members <= option.members for option in options)
 
+        # A full check is slow, so prospects wait here under the best rank that they could have.
+        queue: list[tuple[Rank, int, Build | None, NodeTypes, Environment | None]] = []
         for build in self.checker.builds():
-            # A full check is slow, so only builds that might add an option get one.
-            if is_new(viable := self._viable(build)):
-                members = frozenset(one for one in viable if self._serves(build, one))
-                if is_new(members):
-                    options.append(Option(members, self.checker.rank(build)))
+            viable = self._viable(build) if build else self._all
+            prospects = self._packages.prospects(build, viable) if self._packages else [((), viable)]
+            for ranks, members in prospects:
+                queue.append(((*ranks, *self.checker.torch_rank(build)), len(queue), build, members, None))
+        heapq.heapify(queue)
+        while queue:
+            rank, place, build, members, found = heapq.heappop(queue)
+            if not is_new(members) or not (found := found or self._choose(build, members)):
+                continue
+            if found.rank > rank:
+                heapq.heappush(queue, (found.rank, place, build, members, found))
+            elif is_new(served := frozenset(one for one in members if self._serves(found, one))):
+                options[Option(served, found.rank)] = found
         return options
+
+    def _choose(self, build: Build | None, members: NodeTypes) -> Environment | None:
+        return self._packages.choose(build, members) if self._packages else self.checker.environment(build)
+
+    @cached_property
+    def _packages(self) -> "PackageChooser | None":
+        """None where the question names no catalogued package."""
+        checker = self.checker
+        found = ((one, selector_for(checker.question_for(one), checker.catalog)) for one in self.counts)
+        if not (selectors := {one: selector for one, selector in found if selector}):
+            return None
+        from cudaplan.fleet.packages import PackageChooser
+
+        return PackageChooser(checker, selectors)
 
     def _viable(self, build: Build) -> NodeTypes:
         """The types that the build's GPU code and CUDA do not rule out."""
@@ -147,5 +125,5 @@ class Grouping:
                 viable -= members
         return frozenset(viable)
 
-    def _serves(self, build: Build, node_type: NodeType) -> bool:
-        return self.checker.serves(build, node_type, node_type in self.limited)
+    def _serves(self, environment: Environment, node_type: NodeType) -> bool:
+        return self.checker.serves(environment, node_type, node_type in self.limited)

@@ -7,23 +7,25 @@ from json import dumps as quoted
 
 from packaging.specifiers import SpecifierSet
 
-from cudaplan.catalog.records import Build
 from cudaplan.errors import FileRefusedError
+from cudaplan.fleet.environments import Environment
 from cudaplan.fleet.hostlist import summary
 from cudaplan.fleet.nodes import Node
 from cudaplan.fleet.result import Group, Selector
-from cudaplan.model.answer import Answer, Finding, Plan
+from cudaplan.model.answer import Answer, Finding, Plan, Request
 from cudaplan.model.hardware import Gpu
 from cudaplan.model.versions import Driver
 from cudaplan.request.question import Question
 from cudaplan.resolution import Resolver
-from cudaplan.resolution.candidates import assess
+from cudaplan.resolution.candidates import Chosen, assess
+from cudaplan.resolution.choice import best
+from cudaplan.resolution.pinning import pin, repinned, with_package
 from cudaplan.rules import judge_software
 
 
 def make_group(
     name: str,
-    build: Build,
+    environment: Environment,
     nodes: Sequence[Node],
     held_back_by: Sequence[Node],
     selector: Selector,
@@ -34,10 +36,14 @@ def make_group(
     on_driver: dict[Driver | None, set[Gpu]] = {}
     for equipment in {node.equipment for node in nodes}:
         on_driver.setdefault(equipment.driver, set()).update(equipment.gpus)
-    pinned = _pinned(question, build, _in_order(set().union(*on_driver.values())))
-    answer = resolver.answer(pinned)
-    assert answer.plan, "the rules passed this build for each of these GPUs"
-    plan = _with_own_drivers(answer, answer.plan)
+    pinned = _pinned(question, environment, _in_order(set().union(*on_driver.values())))
+    build, chosen = environment.build, environment.chosen
+    answer = resolver.answer(pinned, assess(pinned, build, resolver.catalog, chosen))
+    assert answer.plan and answer.plan.request, "a candidate was given"
+    plan, request = _with_own_drivers(answer, answer.plan), answer.request
+    if chosen:
+        request = _repeatable(answer.plan.request, chosen, resolver)
+        plan = replace(plan, request=request)
     drivers = sorted(driver for driver in on_driver if driver)
     unknown = tuple(node.name for node in nodes if not node.equipment.driver)
     findings = [*_unknown_driver(unknown, on_driver.get(None, set()), answer)]
@@ -45,7 +51,7 @@ def make_group(
     status = answer.status
     for driver in drivers:
         stack = pinned.stack._replace(gpus=_in_order(on_driver[driver]), driver=driver)
-        candidate = assess(pinned._replace(stack=stack), build, resolver.catalog)
+        candidate = assess(pinned._replace(stack=stack), build, resolver.catalog, chosen)
         status = candidate.status if status == "ok" else status
         # The arch list here is for only some of the GPUs, so just what the driver adds is kept.
         judgement = candidate.judgement
@@ -61,7 +67,7 @@ def make_group(
         held_back_by=tuple(node.name for node in held_back_by),
         plan=plan,
         arch_list=plan.arch_list,
-        request=answer.request,
+        request=request,
         selector=selector,
         findings=tuple(findings),
     )
@@ -75,24 +81,43 @@ def _in_order(gpus: set[Gpu]) -> tuple[Gpu, ...]:
     return tuple(sorted(gpus, key=lambda gpu: (gpu.capability, gpu.name, gpu.machine or "")))
 
 
-def _pinned(question: Question, build: Build, gpus: tuple[Gpu, ...]) -> Question:
-    """The question whose one candidate is this build. It has no driver, since each node has its own."""
+def _pinned(question: Question, environment: Environment, gpus: tuple[Gpu, ...]) -> Question:
+    """The question that asks for just these releases. It has no driver, since each node has its own."""
+    stack, build = question.stack._replace(gpus=gpus, driver=None), environment.build
+    understood = replace(
+        question.understood,
+        gpus=tuple(gpu.name for gpu in gpus),
+        driver=None,
+        os=stack.os,
+        machine=stack.machine,
+    )
+    question = question._replace(stack=stack, understood=understood)
+    chosen = dict(environment.chosen)
+    for package in (*question.packages, *question.extension_packages):
+        if (own := chosen.get(package.name)) and own.artifact and own.version:
+            question = with_package(question, repinned(package, own.version))
+    if not build:
+        return question
     return question._replace(
-        stack=question.stack._replace(gpus=gpus, driver=None),
         torch=SpecifierSet(f"=={build.torch}"),
         cuda=SpecifierSet(f"=={build.cuda}"),
         sources=(build.source,),
         understood=replace(
-            question.understood,
-            gpus=tuple(gpu.name for gpu in gpus),
-            torch=f"=={build.torch}",
-            cuda=str(build.cuda),
-            driver=None,
-            os=build.os,
-            machine=build.machine,
-            sources=(build.source,),
+            understood, torch=f"=={build.torch}", cuda=str(build.cuda), sources=(build.source,)
         ),
     )
+
+
+def _repeatable(request: Request, chosen: Chosen, resolver: Resolver) -> Request:
+    """With no driver in it, the request might get newer dependencies than the nodes run. Those are pinned too."""
+    again = best(resolver.understand(request), resolver.catalog)
+    taken = {one.name: one.version for _, one in again.request.chosen} if again else {}
+    pins = (
+        pin(one)
+        for _, one in chosen
+        if one.required_by and one.artifact and taken.get(one.name) != one.version
+    )
+    return replace(request, packages=(*request.packages, *pins))
 
 
 def _with_own_drivers(answer: Answer, plan: Plan) -> Plan:

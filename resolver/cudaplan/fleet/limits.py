@@ -21,6 +21,8 @@ class Limits(NamedTuple):
     workbook_bytes: int = 64 * 2**20
     """Unpacked."""
     xml_tags: int = sys.maxsize
+    node_types: int = sys.maxsize
+    """With GPU packages, each release is judged for each."""
     hint: str = ""
 
     def check(self, count: int, most: int, what: str) -> None:

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from cudaplan.errors import InputError
+from cudaplan.fleet.environments import Checker, NodeType, NodeTypes
 from cudaplan.fleet.gains import Advisor, bottleneck
-from cudaplan.fleet.grouping import Checker, Grouping, NodeType, NodeTypes
+from cudaplan.fleet.grouping import Grouping
 from cudaplan.fleet.groups import make_group
 from cudaplan.fleet.inventory import read_inventory
 from cudaplan.fleet.limits import DEFAULT_LIMITS, Limits
@@ -16,6 +17,7 @@ from cudaplan.model.answer import Request
 from cudaplan.model.hardware import Machine, Os
 from cudaplan.request.question import FIELDS, Question
 from cudaplan.resolution import Resolver
+from cudaplan.resolution.candidates import selector_for
 from cudaplan.resolution.choice import best
 from cudaplan.resolution.explanation import about_failure
 from cudaplan.rules import judge
@@ -48,9 +50,13 @@ def plan_fleet(
     inventory = read_inventory(content, catalog, limits)
     nodes = nodes_of(inventory, question.stack, catalog, limits)
     unserved = list(nodes.unreadable)
+    by_platform = _by_platform(nodes.readable, resolver)
+    if selector_for(question, catalog):
+        what = "combinations of GPU, driver and system, for a request with GPU packages"
+        limits.check(sum(map(len, by_platform.values())), limits.node_types, what)
     platforms = [
         _group(by_type, Checker(_for_platform(question, *platform), catalog), unserved)
-        for platform, by_type in _by_platform(nodes.readable, resolver).items()
+        for platform, by_type in by_platform.items()
     ]
     labels = {row.hosts: row.labels for row in inventory.rows if row.labels}
     all_hosts = {row.node: labels.get(row.node, {}) for row in unserved if row.node}
@@ -59,11 +65,13 @@ def plan_fleet(
     assignments = [
         (platform, assignment) for platform in platforms for assignment in platform.grouping.assignments
     ]
-    for platform, assignment in sorted(assignments, key=lambda pair: pair[1].build.torch, reverse=True):
+    for platform, assignment in sorted(
+        assignments, key=lambda pair: pair[1].environment.newness, reverse=True
+    ):
         members, held = platform.nodes_of(assignment.members), bottleneck(platform.grouping, assignment)
         group = make_group(
             f"group-{len(groups) + 1}",
-            assignment.build,
+            assignment.environment,
             members,
             platform.nodes_of(held.members if held else frozenset()),
             selector(members, all_hosts, inventory.format),
@@ -74,7 +82,7 @@ def plan_fleet(
         groups.append(group)
     gains: list[Gain] = []
     for platform in platforms:
-        elsewhere = [assignment.build.torch for other, assignment in assignments if other is not platform]
+        elsewhere = [assignment.environment for other, assignment in assignments if other is not platform]
         gains += Advisor(platform.grouping, platform.nodes, elsewhere).gains()
     return Fleet(
         status="impossible" if not groups else "partial" if unserved else "ok",

@@ -36,7 +36,7 @@ class Group:
     unknown_driver: tuple[str, ...]
     """The nodes that are planned on trust: each needs a driver within the bounds in `gpus`."""
     held_back_by: tuple[str, ...]
-    """The nodes without which the others would have a newer torch."""
+    """The nodes without which the others would have a newer torch, or newer packages."""
     plan: Plan
     arch_list: str | None
     request: Request
@@ -74,7 +74,7 @@ class Gain:
     """Those to split off or to upgrade."""
     drivers: tuple[DriverChange, ...] = ()
     torch: tuple[str, ...]
-    """One version for each environment."""
+    """One version for each environment that has torch."""
 
 
 @dataclass(frozen=True, kw_only=True)

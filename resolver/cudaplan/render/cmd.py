@@ -13,6 +13,7 @@ from cudaplan.render.windows import (
     PTH,
     TOOLKIT_FILES,
     assignments,
+    needs_pth,
     no_python,
     no_toolkit,
     pip_lines,
@@ -50,6 +51,7 @@ def cmd_script(answer: Answer, plan: Plan, resolver: Resolver) -> str:
         *_claim_prefix(plan),
         *(set_variable(name, value, "cmd") for name, value in plan.env.items()),
         *(_conda(plan) if plan.conda.specs else _venv(plan)),
+        *[f'>"%prefix%\\{PTH}" echo {pth_line(plan)}'] * needs_pth(plan),
         'set "PATH=%prefix%;%prefix%\\Scripts;%prefix%\\Library\\bin;%PATH%"',
         "if not defined dropped goto install",
         *_step('"%installed%" -m pip uninstall --yes %dropped%', "pip failed."),
@@ -210,7 +212,6 @@ def _venv(plan: Plan) -> list[str]:
         'if exist "%prefix%\\Scripts\\pip.exe" goto made',
         *_step('call %base% -m venv "%prefix%"', "venv failed."),
         ":made",
-        f'>"%prefix%\\{PTH}" echo {pth_line(plan)}',
     ]
 
 

@@ -8,7 +8,7 @@ from cudaplan.model.answer import Answer, Plan
 from cudaplan.render.header import comment, header
 from cudaplan.render.manifests import conda_specs
 from cudaplan.resolution import Resolver
-from cudaplan.resolution.commands import join, pip_build, pip_install
+from cudaplan.resolution.commands import LIBRARY_PATH, join, pip_build, pip_install
 
 
 def dockerfile(answer: Answer, plan: Plan, resolver: Resolver) -> str:
@@ -24,7 +24,9 @@ def dockerfile(answer: Answer, plan: Plan, resolver: Resolver) -> str:
             f"Extensions need nvcc {plan.nvcc}, and no nvidia/cuda image with it and a fitting gcc is known to "
             "exist (NVIDIA deletes old tags). Use a newer CUDA, or the sh script on an image of your own."
         )
-    only_python = not (plan.conda.specs or needs.keys() - {"python", "driver", "glibc"} or _needs_git(plan))
+    only_python = not (
+        plan.conda.specs or needs.keys() - {"python", "driver", "glibc", LIBRARY_PATH} or _needs_git(plan)
+    )
     slim = _image(plan, resolver, "python", plan.python) if only_python else None
     if slim:
         lines.append(f"FROM {_named(slim, resolver)}")
@@ -53,6 +55,11 @@ def dockerfile(answer: Answer, plan: Plan, resolver: Resolver) -> str:
         lines.append(f"RUN {python} -m pip {join(pip_install(plan), 'sh')} --no-cache-dir")
     if plan.extension_packages:
         lines.append(f"RUN {python} -m pip {join(pip_build(plan), 'sh')}")
+    if LIBRARY_PATH in needs:
+        lines += comment([f"For the loader's library path. {needs[LIBRARY_PATH].how}"])
+        folders = "glob.glob(sysconfig.get_path('purelib') + '/nvidia/*/lib')"
+        lines.append(f'RUN {python} -c "import glob, sysconfig; print(*{folders}, sep=chr(10))" \\')
+        lines.append("    >/etc/ld.so.conf.d/nvidia-wheels.conf && ldconfig")
     if not slim:
         # Activation is what points builds at conda's compilers.
         lines.append(

@@ -12,6 +12,8 @@ from cudaplan.resolution import Resolver
 from cudaplan.resolution.commands import (
     ENVIRONMENT_NAME,
     join,
+    library_path,
+    needs_library_path,
     package_name,
     pip_build,
     pip_lines,
@@ -42,7 +44,7 @@ def environment_yml(answer: Answer, plan: Plan, resolver: Resolver) -> str:
     if plan.source == "conda-forge":
         lines += comment([f"On a host with no GPU, create it with CONDA_OVERRIDE_CUDA={plan.cuda} set."])
     # conda builds `pip:` packages before it applies `variables:`, so extensions cannot be listed there.
-    lines += _build_step(plan, "After activating it")
+    lines += _build_step(plan, "After activating it") + _library_path(plan)
     lines += [f"name: {quoted(plan.name) if plan.name else ENVIRONMENT_NAME}", "channels:"]
     lines += [f"  - {_scalar(channel)}" for channel in channels]
     specs = (_with_channel(spec, channels, resolver) for spec in conda_specs(plan) or ["pip"])
@@ -115,15 +117,32 @@ def _scalar(text: str) -> str:
     )
 
 
+def _library_path(plan: Plan) -> list[str]:
+    if not needs_library_path(plan):
+        return []
+    if plan.os == "windows":
+        return comment(
+            [
+                "For the library path, run this in each cmd:",
+                library_path("cmd"),
+                "or PowerShell:",
+                library_path("powershell"),
+            ]
+        )
+    return comment(
+        ["For the library path, run this in each shell, with the environment active:", library_path("sh")]
+    )
+
+
 def _variables(plan: Plan) -> list[str]:
     if not plan.env:
-        return []
+        return _library_path(plan)
     lines = ["This file cannot set variables for later builds. Add to your shell's profile:"]
     lines += [set_variable(name, value, plan.shell) for name, value in plan.env.items()]
     if plan.os == "windows":
         lines += ["That is for cmd. For PowerShell:"]
         lines += [set_variable(name, value, "powershell") for name, value in plan.env.items()]
-    return comment(lines)
+    return comment(lines) + _library_path(plan)
 
 
 def _build_step(plan: Plan, when: str) -> list[str]:

@@ -10,7 +10,15 @@ from cudaplan.render.gpu_check import SKIP_HINT, expected_gpus, planned_for
 from cudaplan.render.header import header
 from cudaplan.render.sh_functions import CHECK_GPUS, CLAIM, FIND_TOOLKIT, NUMBER, START
 from cudaplan.resolution import Resolver
-from cudaplan.resolution.commands import conda_options, join, pip_steps, quote, set_variable
+from cudaplan.resolution.commands import (
+    conda_options,
+    join,
+    library_path,
+    needs_library_path,
+    pip_steps,
+    quote,
+    set_variable,
+)
 
 _VERSION_OF = {
     "glibc": "getconf GNU_LIBC_VERSION 2>/dev/null | cut -d' ' -f2",
@@ -106,8 +114,10 @@ def _check_threading(plan: Plan) -> list[str]:
 
 def _keep_variables(plan: Plan, path: str) -> list[str]:
     settings = [set_variable(name, value, "sh") for name, value in plan.env.items()]
+    kept = [*settings, *[library_path("sh")] * needs_library_path(plan)]
     # The file may be linked to a backup's, so it is replaced and not written into.
-    lines = [*settings, f'rm -f "{path}"', f"printf '%s\\n' {join(settings, 'sh')} >\"{path}\""]
+    lines = [*settings, f'rm -f "{path}"', *["# shellcheck disable=SC2016"] * needs_library_path(plan)]
+    lines.append(f"printf '%s\\n' {join(kept, 'sh')} >\"{path}\"")
     return lines + [f'{_PRINT_CUDA_HOME} >>"{path}"'] * bool(plan.nvcc)
 
 

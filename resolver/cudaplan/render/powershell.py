@@ -11,6 +11,7 @@ from cudaplan.render.windows import (
     PTH,
     TOOLKIT_FILES,
     assignments,
+    needs_pth,
     no_python,
     no_toolkit,
     pip_lines,
@@ -35,6 +36,8 @@ def powershell_script(answer: Answer, plan: Plan, resolver: Resolver) -> str:
         *_claim_prefix(plan),
         *(set_variable(name, value, "powershell") for name, value in plan.env.items()),
         *(_conda(plan) if plan.conda.specs else _venv(plan)),
+        *[f"Set-Content -Encoding ascii -LiteralPath (Join-Path $prefix '{PTH}') -Value '{pth_line(plan)}'"]
+        * needs_pth(plan),
         "$env:PATH = ((@($prefix) + ('Scripts', 'Library\\bin' | ForEach-Object { Join-Path $prefix $_ })) + $env:PATH)"
         " -join [IO.Path]::PathSeparator",
         "if ($dropped) { & $python -m pip uninstall --yes @dropped; Confirm-Step 'pip failed.' }",
@@ -184,7 +187,6 @@ def _venv(plan: Plan) -> list[str]:
         "if (-not (Test-Path -LiteralPath (Join-Path $prefix 'Scripts\\pip.exe'))) {",
         "    & $base @options -m venv $prefix; Confirm-Step 'venv failed.'",
         "}",
-        f"Set-Content -Encoding ascii -LiteralPath (Join-Path $prefix '{PTH}') -Value '{pth_line(plan)}'",
     ]
 
 

@@ -4,7 +4,7 @@ from cudaplan.errors import FileRefusedError
 from cudaplan.model.answer import Plan
 from cudaplan.render.gpu_check import SKIP_HINT, ExpectedGpu
 from cudaplan.render.updating import default_folder
-from cudaplan.resolution.commands import Shell, join, pip_steps
+from cudaplan.resolution.commands import Shell, join, needs_library_path, pip_steps
 
 # Activate.ps1 is signed and cannot be added to; a .pth file sets the variables in every Python of the venv.
 PTH = "Lib\\site-packages\\cudaplan-variables.pth"
@@ -58,10 +58,23 @@ def assignments(plan: Plan, shell: Shell) -> str:
     return join((f"{name}={value}" for name, value in plan.env.items()), shell)
 
 
+def needs_pth(plan: Plan) -> bool:
+    """conda keeps plain variables itself."""
+    return not plan.conda.specs or needs_library_path(plan)
+
+
 def pth_line(plan: Plan) -> str:
-    return "; ".join(
-        ["import os", *(f'os.environ.setdefault("{name}", "{value}")' for name, value in plan.env.items())]
-    )
+    statements = [
+        "import os",
+        *(f'os.environ.setdefault("{name}", "{value}")' for name, value in plan.env.items()),
+    ]
+    if needs_library_path(plan):
+        statements += [
+            "import glob, sys",
+            'found = glob.glob(glob.escape(sys.prefix) + "/Lib/site-packages/nvidia/*/bin")',
+            'os.environ["PATH"] = os.pathsep.join([*found, os.environ.get("PATH", "")])',
+        ]
+    return "; ".join(statements)
 
 
 def pip_lines(plan: Plan, shell: Shell) -> list[str]:

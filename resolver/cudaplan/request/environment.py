@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cudaplan.catalog import Catalog
+from cudaplan.catalog.packages import is_catalogued
 from cudaplan.credentials import without_credentials
 from cudaplan.errors import InputError, shown
 from cudaplan.model.versions import normalised
@@ -33,8 +34,10 @@ def with_environment(fields: Mapping[str, Any], catalog: Catalog) -> dict[str, A
         spec = re.fullmatch(_SPEC, text.strip(), re.ASCII) if installer == "conda" else None
         if not spec or not (spec["channel"] or re.match(r" *=[^=]", spec["rest"] or "")):
             packages.append(text)
-        elif _is_judged(spec["name"], catalog) and (
-            bare := re.fullmatch(r" *= *([0-9.]+?)(\.?\*)?", spec["rest"] or "")
+        elif (
+            not spec["channel"]
+            and (_follows_torch(spec["name"], catalog) or is_catalogued(normalised(spec["name"]), catalog))
+            and (bare := re.fullmatch(r" *= *([0-9.]+?)(\.?\*)?", spec["rest"] or ""))
         ):
             packages.append(f"{spec['name']}=={bare[1]}.*")
         else:
@@ -54,7 +57,7 @@ def conda_name(spec: str) -> str:
     return re.split(r"[^\w.-]", spec.rpartition("::")[2], maxsplit=1)[0].lower()
 
 
-def _is_judged(name: str, catalog: Catalog) -> bool:
+def _follows_torch(name: str, catalog: Catalog) -> bool:
     name = normalised(name)
     return name in catalog.companion_packages or name in _OWN_FIELDS
 
@@ -99,7 +102,7 @@ def _spec(text: str, catalog: Catalog) -> str:
     name = spec["name"].lower()
     if name in _OWN_FIELDS:
         raise InputError(f"Give {name}'s version in `{_OWN_FIELDS[name]}`, not in `{field}`.", field=field)
-    if _is_judged(name, catalog):
+    if _follows_torch(name, catalog):
         raise InputError(
             f"Give {name} in `packages`, with no channel or build, so that it is matched to torch.",
             field=field,

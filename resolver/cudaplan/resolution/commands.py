@@ -99,6 +99,10 @@ def package_name(requirement: str) -> str:
     return re.split(r"[^\w.-]", requirement, maxsplit=1)[0]
 
 
+def needs_library_path(plan: Plan) -> bool:
+    return any(need.name == LIBRARY_PATH for need in plan.prerequisites)
+
+
 def library_path(shell: Shell, python: str = "python") -> str:
     """The command that lets the loader find NVIDIA's wheels in the environment of this Python."""
     # On Windows, the folder of the DLLs differs between CUDA's majors.
@@ -137,6 +141,6 @@ def install_commands(plan: Plan, shell: Shell) -> tuple[str, ...]:
     commands += [set_variable(name, value, shell) for name, value in plan.env.items()]
     if plan.extension_packages:
         commands.append("pip " + join(pip_build(plan), shell))
-    if any(need.name == LIBRARY_PATH for need in plan.prerequisites):
+    if needs_library_path(plan):
         commands.append(library_path(shell))
     return tuple(commands)

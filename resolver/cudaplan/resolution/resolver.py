@@ -44,11 +44,12 @@ class Resolver:
     def resolve(self, request: Request) -> Answer:
         return self.answer(self.understand(request))
 
-    def answer(self, question: Question) -> Answer:
+    def answer(self, question: Question, chosen: Candidate | None = None) -> Answer:
+        """With the best candidate, unless the caller has chosen one."""
         catalog = self.catalog
         if not question.stack.gpus:
             raise InputError("Name at least one GPU.", field="gpus", candidates=("RTX 3090", "A100", "sm_86"))
-        if chosen := best(question, catalog):
+        if chosen := chosen or best(question, catalog):
             status, judgement = chosen.status, chosen.judgement
             findings = list(about_plan(question, chosen, catalog))
         else:

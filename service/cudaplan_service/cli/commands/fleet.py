@@ -140,7 +140,13 @@ def _group_lines(group: "Group") -> Iterator[str]:
         "drivers": ", ".join([*group.drivers, *["unknown"] * bool(group.unknown_driver)]),
         "plan": f"Python {plan.python or 'unknown'} · CUDA {plan.cuda} · {plan.os} {plan.machine} · "
         f"from {plan.source} ({plan.evidence})",
-        "arch list": group.arch_list or "none that nvcc and torch accept",
+        "packages": ", ".join(
+            f"{it.name} {it.version or ''}".rstrip() for it in plan.components if it.name != "torch"
+        ),
+        "not judged": ", ".join(
+            it.package for it in group.findings if it.code == "not_judged" and it.package
+        ),
+        "arch list": group.arch_list or "none that nvcc and torch accept" * bool(plan.torch),
         "Slurm": _unless_long(group.selector.slurm or ""),
         "Kubernetes": _unless_long(labels),
     }
