@@ -98,3 +98,7 @@ def test_an_x86_measurement_does_not_deny_a_jetson_its_nvrtc():
     (row,) = (row for row in CATALOG.nvrtc if row.cuda == Version("10.2"))
     nano = Target.parse("sm_53")
     assert nano not in row.targets and nano in CATALOG.nvrtc_targets[row.cuda]
+
+
+def test_the_companions_names_are_those_of_their_rows():
+    assert Catalog().companion_packages == {row.package for row in Catalog().companions}

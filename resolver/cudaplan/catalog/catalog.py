@@ -28,6 +28,7 @@ SHIPPED = os.path.dirname(cudaplan_data.__file__)
 _BUILD_KEY = ("torch", "cuda", "source", "os", "machine")
 
 
+@cache
 def table_name(path: str) -> str:
     return os.path.basename(path).partition(".")[0].lower()
 
@@ -130,8 +131,11 @@ class Catalog:
         """Changes whenever a fact does: `SHIPPED`, or `SHIPPED+site.DIGEST` where there is site data."""
 
         def digest(site: bool) -> str:
-            contents = (text for path, text in self.files.items() if (path in self.site_files) == site)
-            return hashlib.sha256(b"".join(contents)).hexdigest()[:12]
+            found = hashlib.sha256()
+            for path, content in self.files.items():
+                if (path in self.site_files) == site:
+                    found.update(content)
+            return found.hexdigest()[:12]
 
         return f"{digest(False)}+site.{digest(True)}" if self.site_files else digest(False)
 
@@ -204,7 +208,13 @@ class Catalog:
 
     @cached_property
     def companion_packages(self) -> frozenset[str]:
-        return frozenset(row.package for row in self.companions)
+        """Every request asks, and few need a row: so of the shipped files, only the first column is read."""
+        own = Catalog.companions.located(self, self.site_files.__contains__)
+        names = {row.package for row in vars(self).get("companions") or (row for _, _, row in own)}
+        for path, content in self.files.items():
+            if table_name(path) == "companions" and path not in self.site_files:
+                names.update(line.partition(",")[0] for line in content.decode().splitlines()[1:])
+        return frozenset(names)
 
     def companion(self, build: Build, package: str) -> Companion | None:
         return self._companions.get((package, *Catalog.builds.key(build)))

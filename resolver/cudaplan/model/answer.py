@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from cudaplan.model.hardware import Machine, Os
+from cudaplan.model.record import Compared
 
 Evidence = Literal["measured", "documented", "inferred"]
 Way = Literal["eager", "jit", "extensions", "compile"]
@@ -12,8 +13,8 @@ Support = Literal["yes", "slow", "no", "unknown"]
 Severity = Literal["error", "warning", "note"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Finding:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Finding(Compared):
     """One thing that fails, may fail, or is worth knowing."""
 
     code: str
@@ -34,8 +35,8 @@ class Finding:
         object.__setattr__(self, "help", f"docs/findings.md#{self.code}")
 
 
-@dataclass(frozen=True, kw_only=True)
-class GpuSupport:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class GpuSupport(Compared):
     """A GPU, the drivers that its host may have, and the ways in which code reaches it."""
 
     name: str
@@ -45,8 +46,8 @@ class GpuSupport:
     support: dict[Way, Support]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Prerequisite:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Prerequisite(Compared):
     """Something that a plan needs and its commands do not install."""
 
     name: str
@@ -56,22 +57,24 @@ class Prerequisite:
     """conda-forge packages that supply it; environment.yml includes them."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class CondaPart:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class CondaPart(Compared):
+    """What conda installs, and from where."""
+
     channels: tuple[str, ...] = ()
     specs: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class ProjectText:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ProjectText(Compared):
     """One of a project's dependency files. An include is found among the others by its name."""
 
     name: str = ""
     text: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Request(Compared):
     """A question for the resolver. Versions are strings; explicit fields win over `query`."""
 
     query: str | None = None
@@ -98,8 +101,8 @@ class Request:
     project: tuple[ProjectText, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class PlanComponent:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class PlanComponent(Compared):
     """A package that was judged, at the version that the plan installs."""
 
     name: str
@@ -109,8 +112,8 @@ class PlanComponent:
     evidence: Evidence
 
 
-@dataclass(frozen=True, kw_only=True)
-class Plan:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Plan(Compared):
     """What to install, and the variables to set."""
 
     id: str
@@ -156,8 +159,8 @@ class Plan:
         object.__setattr__(self, "shell", "cmd" if self.os == "windows" else "sh")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Alternative:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Alternative(Compared):
     """A change to the request that makes it `ok`. `request` holds only the fields to replace."""
 
     change: str
@@ -165,8 +168,8 @@ class Alternative:
     plan: Plan
 
 
-@dataclass(frozen=True, kw_only=True)
-class Answer:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Answer(Compared):
     """The plan for a request, or why there is none."""
 
     status: Status

@@ -45,3 +45,22 @@ class Value(_ReadOnly):
 
     def __hash__(self) -> int:
         return hash((type(self), *vars(self).values()))
+
+
+class Compared:
+    """Equality, hash and repr for a frozen dataclass that is declared with `eq=False, repr=False`.
+
+    They behave as the generated ones, which would be compiled anew for each class at every start.
+    """
+
+    def _fields(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}  # type: ignore[attr-defined]
+
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == vars(other) if type(other) is type(self) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._fields().values()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__qualname__}({', '.join(f'{k}={v!r}' for k, v in self._fields().items())})"

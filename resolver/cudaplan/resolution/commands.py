@@ -1,6 +1,5 @@
 """The commands that install a plan, and how each shell wants them written."""
 
-import json
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -58,6 +57,8 @@ def pip_lines(plan: Plan) -> list[str]:
 
 def uv_index_lines(plan: Plan) -> list[str]:
     """The plan's indexes, as tables of a pyproject.toml. Each table starts with an empty line."""
+    import json
+
     lines = []
     if plan.index_url:
         lines += ["", "[[tool.uv.index]]", f"url = {json.dumps(plan.index_url)}", "default = true"]
