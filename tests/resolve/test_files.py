@@ -2,9 +2,11 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 import yaml
@@ -15,7 +17,7 @@ from cudaplan.catalog import shipped
 from cudaplan.render import FORMATS, render, resolve_for
 from cudaplan.resolution import Resolver
 from cudaplan.resolution.mirrors import Mirrors
-from tests.support.wheels import add_wheel, isolated_environment, serving
+from tests.support.wheels import add_link, add_wheel, isolated_environment, serving
 
 PYTHON = "{}.{}".format(*sys.version_info)
 
@@ -174,6 +176,28 @@ def test_mirrors_are_used_without_their_credentials(format):
     assert ("https://mirror.example/conda-forge" in text) == (format == "environment.yml")
 
 
+def add_sdist(index, folder):
+    """`kernels`, whose build imports torch and insists on the arch list before it hands over a wheel."""
+    wheel = add_wheel(folder / "built", "kernels", "1.0")
+    source = folder / "kernels-1.0"
+    source.mkdir()
+    shutil.copy(wheel, source)
+    (source / "pyproject.toml").write_text(
+        '[build-system]\nrequires = []\nbuild-backend = "own"\nbackend-path = ["."]\n'
+    )
+    (source / "own.py").write_text(
+        "import os, shutil, torch\n"
+        "def build_wheel(into, *more, **named):\n"
+        "    assert os.environ['TORCH_CUDA_ARCH_LIST'] == '3.7+PTX'\n"
+        f"    return os.path.basename(shutil.copy({wheel.name!r}, into))\n"
+    )
+    (index / "kernels").mkdir()
+    add_link(
+        index / "kernels",
+        Path(shutil.make_archive(index / "kernels" / source.name, "gztar", folder, source.name)),
+    )
+
+
 @pytest.fixture(scope="module")
 def indexes(tmp_path_factory):
     """PyPI and PyTorch's index, each with decoys beside the right wheels."""
@@ -190,6 +214,9 @@ def indexes(tmp_path_factory):
     add_wheel(variant, "torchvision", "0.22.1+cu118", requires=["torch==2.7.1"], mark="index", flat=True)
     add_wheel(variant, "typing-extensions", "4.0", mark="stale", flat=True)
     add_wheel(variant, "timm", "0.1", mark="stale", flat=True)
+    for tool in ("setuptools", "wheel", "ninja"):
+        add_wheel(pypi, tool, "1.0")
+    add_sdist(pypi, root)
     with serving(root) as address:
         yield Mirrors(pypi=f"{address}/simple", pytorch_index=f"{address}/whl")
 
@@ -235,6 +262,26 @@ def test_real_installers_choose_the_planned_wheel(tool, format, gpu, local, inde
         f"torchvision-0.22.1{local}",
         "typing_extensions-4.12",
     ]
+
+
+@pytest.mark.skipif(
+    sys.version_info >= (3, 14), reason="the stand-in torch 2.7.1 is planned up to Python 3.13"
+)
+def test_the_commands_in_pyproject_toml_build_an_extension_that_imports_torch(indexes, tmp_path):
+    text = file("pyproject.toml", "K80 torch 2.7.1", indexes, python=PYTHON, extension_packages=("kernels",))
+    (tmp_path / "pyproject.toml").write_text(text)
+    environment = isolated_environment(tmp_path) | {
+        "UV_PYTHON": sys.executable,
+        "VIRTUAL_ENV": str(tmp_path / ".venv"),
+    }
+    for command in re.findall(r"(?m)^# uv (.*)", text):
+        done = subprocess.run(
+            [find_uv_bin(), *command.split()], cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        environment.pop("UV_PYTHON", None)
+    installed = {path.name for path in tmp_path.glob(".venv/lib/*/site-packages/*.dist-info")}
+    assert {"kernels-1.0.dist-info", "torch-2.7.1+cu118.dist-info"} <= installed
 
 
 def test_a_wheel_that_shares_its_version_with_pypis_is_pinned_by_address():

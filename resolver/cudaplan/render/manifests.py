@@ -70,7 +70,12 @@ def pyproject_toml(answer: Answer, plan: Plan, resolver: Resolver) -> str:
     lines = header(answer, plan, plan.prerequisites) + _variables(plan)
     if built:
         lines += comment(
-            ["Run `uv sync`, and then `uv sync --extra extensions --no-cache` to build the extensions."]
+            [
+                "The extensions need torch even to be locked, so `uv sync` cannot come first. Run these in turn:",
+                "uv venv",
+                "uv pip install -r pyproject.toml",
+                "uv sync --extra extensions --no-cache",
+            ]
         )
     lines += ["[project]", f'name = "{_project_name(plan)}"', 'version = "0"']
     if plan.python:

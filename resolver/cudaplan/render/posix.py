@@ -117,7 +117,7 @@ def _keep_variables(plan: Plan, path: str) -> list[str]:
     kept = [*settings, *[library_path("sh")] * needs_library_path(plan)]
     # The file may be linked to a backup's, so it is replaced and not written into.
     lines = [*settings, f'rm -f "{path}"', *["# shellcheck disable=SC2016"] * needs_library_path(plan)]
-    lines.append(f"printf '%s\\n' {join(kept, 'sh')} >\"{path}\"")
+    lines.append(f"printf '%s\\n' {join(kept or [''], 'sh')} >\"{path}\"")
     return lines + [f'{_PRINT_CUDA_HOME} >>"{path}"'] * bool(plan.nvcc)
 
 
