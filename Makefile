@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv/lowest
 
-.PHONY: demo test test-soak test-slow lint snapshots
+.PHONY: demo test test-lowest test-soak test-slow lint snapshots
 
 demo: .venv/installed
 	$(BIN)/cudaplan "RTX 3090 + torch 1.7"
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/pytest -n auto --maxprocesses 4 --dist loadfile --ignore tests/contract/test_schemathesis.py
 
 test-soak: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile -m "soak and not slow"
@@ -36,3 +40,9 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	$(BIN)/python -m compileall -q data resolver service
 	touch $@ .venv/installed
+
+$(LOWEST)/installed: pyproject.toml .ci/lowest.py | $(BIN)/python
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(PYTHON) .ci/lowest.py > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/constraints.txt --editable ".[test]"
+	touch $@
