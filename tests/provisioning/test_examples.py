@@ -56,10 +56,19 @@ def test_the_cloud_init_example_installs_for_its_instance_type(site, machine, pi
 
 
 @pytest.mark.parametrize(
-    ("pin", "status", "said"), [("2.4.1", 1, ":2: kepler01:"), ("2.4.1+cu118", 0, "53 nodes")]
+    ("text", "status", "said"),
+    [
+        ("torch==2.4.1\n", 1, "torch==2.4.1 -> torch==2.4.1+cu118"),
+        (
+            "-f https://example.org/whl/cu118/torch/\ntorch==2.4.1\ntorchaudio\n",
+            1,
+            "torchaudio -> torchaudio<2.5",
+        ),
+        ("-f https://example.org/whl/cu118/torch/\ntorch==2.4.1+cu118  # pinned\nnumpy\n", 0, "53 nodes"),
+    ],
 )
-def test_the_ci_gate_names_the_nodes_that_a_pin_leaves_out(site, machine, pin, status, said):
-    (machine.folder / "requirements.txt").write_text(f"numpy\ntorch=={pin}  # pinned\n")
+def test_the_ci_gate_judges_the_whole_file(site, machine, text, status, said):
+    (machine.folder / "requirements.txt").write_text(text)
     done = machine.run(
         sys.executable, EXAMPLES / "ci_gate.py", site.url, EXAMPLES / "nodes.csv", "requirements.txt"
     )

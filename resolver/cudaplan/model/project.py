@@ -79,7 +79,7 @@ class Source(NamedTuple):
 
     package: str
     place: Place
-    index: str | None = None
+    index_name: str | None = None
     index_at: Span | None = None
     url: str | None = None
     marker: "Marker | None" = None

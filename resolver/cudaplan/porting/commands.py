@@ -5,7 +5,16 @@ import posixpath
 from cudaplan.model.answer import Plan
 from cudaplan.model.versions import normalised
 from cudaplan.projects.selection import Selection
-from cudaplan.resolution.commands import Shell, index_options, join, package_name, quote, set_variable
+from cudaplan.resolution.commands import (
+    LIBRARY_PATH,
+    Shell,
+    index_options,
+    join,
+    library_path,
+    package_name,
+    quote,
+    set_variable,
+)
 
 _BUILD_TOOLS = ("setuptools", "wheel", "ninja")
 
@@ -65,11 +74,15 @@ def install_commands(selection: Selection, plan: Plan, built: list[str]) -> tupl
     )
     python = f"py -{plan.python}" if shell == "cmd" else f"python{plan.python or 3}"
     activate = ".venv\\Scripts\\activate" if shell == "cmd" else ". .venv/bin/activate"
+    libraries = [library_path(shell, "python")] * any(
+        need.name == LIBRARY_PATH for need in plan.prerequisites
+    )
     return (
         f"{python} -m venv .venv",
         activate,
         *variables,
         *(f"pip {join(words, shell)}" for words in installs),
+        *libraries,
     )
 
 

@@ -10,13 +10,19 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudaplan.catalog import Catalog
+from cudaplan.catalog.packages import releases
 from cudaplan.catalog.records import Build
+from cudaplan.model.artifact import Dependency
 from cudaplan.model.hardware import Machine, Os
 from cudaplan.model.project import Entry, Index
+from cudaplan.model.stack import Component, Stack
 from cudaplan.model.versions import ANY_VERSION, Python, matches, overlap, parse_cuda
+from cudaplan.porting.packages import gpu_packages
 from cudaplan.projects import indexes_for, variant_of
 from cudaplan.projects.cuda_packages import CUDA_SELECTORS
+from cudaplan.projects.pythons import pythons_for
 from cudaplan.projects.selection import Selection, local_of, pin_of
+from cudaplan.rules.requirements import declared
 
 # The last release that the page torch_stable.html lists.
 _LAST_ON_STABLE_PAGE = Version("2.3.1")
@@ -58,16 +64,22 @@ def installed(selection: Selection, names: list[str], pythons: list[Python]) -> 
         names, key=lambda n: (not pin_of(selection.allowed(n)), n in catalog.companion_packages)
     ):
         wanted = selection.allowed(name)
-        releases = [it for it in releases_of(name, os, machine, catalog) if matches(wanted, it.version)]
-        fitting[name] = [it for it in releases if any(map(it.serves, pythons))] or releases
+        inside = [it for it in releases_of(name, os, machine, catalog) if matches(wanted, it.version)]
+        fitting[name] = [it for it in inside if any(map(it.serves, pythons))] or inside
         accepted = ([t for t in torches if matches(it.requires.get("torch"), t)] for it in fitting[name])
         torches = next(filter(None, accepted), torches)
     torch = max(torches, default=None)
     versions = {}
-    for name, releases in fitting.items():
-        if suited := [it for it in releases if not torch or matches(it.requires.get("torch"), torch)]:
+    for name, own in fitting.items():
+        if suited := [it for it in own if not torch or matches(it.requires.get("torch"), torch)]:
             versions[name] = suited[0].version
     return Installation(torch, offered[torch] if torch else None, versions)
+
+
+def installed_on_any_python(selection: Selection) -> Installation:
+    """On the platform's Python, or else on whichever of those that the files allow gives the newest."""
+    pythons = pythons_for(selection, selection.platform.python, {}).allowed
+    return installed(selection, gpu_packages(selection).followed, pythons)
 
 
 def _has_file(build: Build | None, torch: Version, pythons: list[Python], catalog: Catalog) -> bool:
@@ -86,13 +98,7 @@ def _suits_pins(selection: Selection, torch: Version) -> bool:
 def required_by(package: str, version: Version, catalog: Catalog) -> dict[str, SpecifierSet]:
     """What a release of torch or a companion declares, as far as the facts have it."""
     rows = (r for r in catalog.requirements if r.package == package and matches(r.versions, version))
-    return dict(split(text) for row in rows if not row.hidden for text in row.requires)
-
-
-@lru_cache(maxsize=4096)
-def split(requirement: str) -> tuple[str, SpecifierSet]:
-    name, bounds = re.findall(r"([\w.-]+)(?:\[.*?\])?([^;]*)", requirement)[0]
-    return name, SpecifierSet(bounds)
+    return dict(Dependency.parse(text)[:2] for row in rows if not row.hidden for text in row.requires)
 
 
 @lru_cache(maxsize=256)
@@ -107,11 +113,11 @@ def releases_of(name: str, os: Os, machine: Machine, catalog: Catalog) -> list[R
         for version, own in torches.items():
             pinned = {"torch": SpecifierSet(f">={min(own)},<={max(own)}")}
             found[version] = Release(version, required_by(name, version, catalog) or pinned)
-    for wheel in catalog.wheels_of(name) if name in catalog.wheel_packages else ():
-        if wheel.source == "pypi" and (wheel.os, wheel.machine) in ((os, machine), (None, None)):
-            requires = dict(split(text) for text in wheel.requires if not re.search(r"^[\w.-]+:|;", text))
-            if wheel.os or wheel.version not in found:
-                found[wheel.version] = Release(wheel.version, requires, wheel.pythons, wheel.requires_python)
+    platform = Stack(os=os, machine=machine)
+    for file in releases(name, os, machine, catalog):
+        if file.source == "pypi" and file.version:
+            requires = {one.name: one.specifier for one in declared(Component.of(file), platform).values()}
+            found[file.version] = Release(file.version, requires, file.pythons, file.requires_python)
     return sorted(found.values(), key=lambda release: release.version, reverse=True)
 
 

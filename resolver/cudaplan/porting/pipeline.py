@@ -8,6 +8,7 @@ from cudaplan.catalog.project_records import PythonWheels
 from cudaplan.errors import InputError
 from cudaplan.model.answer import Finding, Plan, Request, Status
 from cudaplan.model.project import Project
+from cudaplan.model.versions import Python
 from cudaplan.porting import report
 from cudaplan.porting.commands import install_commands
 from cudaplan.porting.diff import unified_diff
@@ -17,7 +18,9 @@ from cudaplan.porting.packages import compiles_cuda, from_source, gpu_packages, 
 from cudaplan.porting.result import Change, Ported, PortedFile
 from cudaplan.porting.rounds import Rounds
 from cudaplan.porting.search import Choice, Search
+from cudaplan.porting.toolkit import judge_toolkit
 from cudaplan.projects import Platform, read_project
+from cudaplan.projects.cuda_packages import CUDA_SELECTORS
 from cudaplan.projects.findings import missing_includes
 from cudaplan.projects.pythons import Wheels, wheel_table
 from cudaplan.projects.reading import Loader
@@ -42,12 +45,15 @@ class Outcome(NamedTuple):
     """Of one environment."""
 
     status: Status
+    given: Selection
     selection: Selection
     """Its files as they are after the edits."""
     findings: tuple[Finding, ...]
     plan: Plan | None = None
     changes: tuple[Change, ...] = ()
     commands: tuple[str, ...] = ()
+    pythons: tuple[Python, ...] = ()
+    """Those that the plan's torch is built for."""
 
 
 def port(request: Request, resolver: Resolver, hints: Hints | None = None) -> Ported:
@@ -122,20 +128,25 @@ def _port(
     missing = tuple(missing_includes(selection.project))
     address = selection.address("torch")
     if address and not is_wheel(address):
-        return Outcome("unknown", selection, (report.from_address("torch"), *missing))
+        return Outcome("unknown", selection, selection, (report.from_address("torch"), *missing))
+    packages = gpu_packages(selection)
+    if not selection.torch and not packages.followed:
+        return _as_it_is(selection, question, packages.unjudged, missing)
     sources = from_source(selection)
     asked = "extensions" in question.stack.needs
     compiled = [entry for entry in sources if asked or compiles_cuda(entry, selection, hints.load)]
     built = [selection.name_of(entry) or entry.url or "" for entry in compiled]
     always = {entry.name for entry in selection.entries if not entry.group}
-    built += [name for name in gpu_packages(selection).built if selection.torch and name in always]
+    built += [name for name in packages.built if selection.torch and name in always]
     base = _base(selection, question, bool(built and selection.torch))
-    search = Search(selection, base, resolver, wheels)
+    search = Search(selection, base, resolver, wheels, question.understood.as_of)
     choice = search.choose()
     if choice is None:
         answer = resolver.resolve(search.loosest())
-        status = "impossible" if answer.status in ("ok", "limited") else answer.status
-        return Outcome(status, selection, (*missing, *(it for it in answer.findings if it.subject == "this")))
+        status: Status = "impossible" if answer.status in ("ok", "limited") else answer.status
+        return Outcome(
+            status, selection, selection, (*missing, *(it for it in answer.findings if it.subject == "this"))
+        )
     rounds = Rounds(search, choice, wheels)
     try:
         rounds.edit(list(hints.needs))
@@ -143,19 +154,45 @@ def _port(
     except InputError:
         is_reached = False
     if not is_reached:
-        return Outcome("unknown", selection, (report.not_reached(choice.plan), *missing), choice.plan)
+        return Outcome(
+            "unknown", selection, selection, (report.not_reached(choice.plan), *missing), choice.plan
+        )
     answer = resolver.resolve(choice.request)
     plan = answer.plan or choice.plan
     commands = install_commands(rounds.selection, plan, built)
     if built and rounds.changes:
         rounds.write_build_step(commands)
     status, unmended = _unmended(search, choice, rounds)
-    findings = [*missing, *unmended, *(it for it in answer.findings if it.subject == "this")]
+    findings = [*missing, *unmended, *(it for it in answer.findings if _still_holds(it, search))]
     findings += report.breaks(search, choice, bool(built or sources))
     findings += report.builds(built, [entry for entry in sources if entry not in compiled], plan)
-    findings += report.not_checked(rounds.selection, choice.versions, plan)
+    findings += report.not_judged(rounds.selection, choice.versions, plan)
     status = _worst(answer.status, status, "unknown" if missing else "ok")
-    return Outcome(status, rounds.selection, tuple(findings), plan, tuple(rounds.changes), commands)
+    pythons = (
+        resolver.catalog.artifact(choice.build).pythons if choice.build else tuple(search.pythons.allowed)
+    )
+    return Outcome(
+        status, selection, rounds.selection, tuple(findings), plan, tuple(rounds.changes), commands, pythons
+    )
+
+
+def _still_holds(finding: Finding, search: Search) -> bool:
+    """Not what explains the resolver's own choice, nor what the list of packages that were not judged repeats."""
+    is_listed = finding.code == "not_judged" and finding.package not in search.packages.followed
+    return finding.subject == "this" and finding.code != "held_back" and not is_listed
+
+
+def _as_it_is(
+    selection: Selection, question: Question, unjudged: list[str], missing: tuple[Finding, ...]
+) -> Outcome:
+    """Nothing in the files is the resolver's to choose. A CUDA that conda installs can still be judged."""
+    status, plan, findings = judge_toolkit(selection, question)
+    if plan is None and not findings:
+        status, findings = "unknown" if unjudged else "ok", (report.nothing_judged(unjudged),)
+    findings += (*report.not_judged(selection, CUDA_SELECTORS, plan),) if plan else ()
+    return Outcome(
+        _worst(status, "unknown" if missing else "ok"), selection, selection, (*missing, *findings), plan
+    )
 
 
 def _base(selection: Selection, question: Question, has_extensions: bool) -> Request:
@@ -169,6 +206,7 @@ def _base(selection: Selection, question: Question, has_extensions: bool) -> Req
         sources=sources or request.sources,
         needs=tuple(dict.fromkeys((*request.needs, *["extensions"] * has_extensions))),
         prefer=None,
+        as_of=None,
     )
 
 

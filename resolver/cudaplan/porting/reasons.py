@@ -7,6 +7,7 @@ from functools import cached_property
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from cudaplan.catalog.records import Build
 from cudaplan.model.answer import Request
 from cudaplan.model.versions import Python
 from cudaplan.porting.search import Choice, Search
@@ -22,13 +23,15 @@ class Reasons:
     def of(self, name: str) -> str:
         if name == "torch":
             return f"{self._torch_failure} The nearest build that runs is {self.torch}."
-        version = self.choice.versions.get(name)
+        chosen = self.choice.component(name)
+        version = chosen.version if chosen else self.choice.versions.get(name)
         if name in self.search.catalog.companion_packages:
             return f"{name} {version} is the one that goes with {self.torch}."
         failure = (
             self._package_failure(name) or f"The {name} that the file names was built for another torch."
         )
-        return f"{failure} {name} {version} runs here{f' with {self.torch}' * bool(self.choice.plan.torch)}."
+        beside = f" with {self.torch}" if self.choice.plan.torch else ""
+        return f"{failure} {chosen.name if chosen else name} {version} runs here{beside}."
 
     def bound(self, name: str) -> str:
         if name == "torch":
@@ -36,7 +39,13 @@ class Reasons:
                 return f"On a newer Python, the installer would take a torch that does not run here. {self.torch} does."
             return self.of(name)
         version = self.choice.versions.get(name)
-        return f"Left open, the installer would take a later {name} than {version}, the last that runs here with {self.torch}."
+        return f"{name} {version} is the last that runs here with {self.torch}, and the installer would try later ones."
+
+    def variant(self, head: str) -> str:
+        return f"{head} is the variant that runs on this GPU and driver."
+
+    def runtime(self) -> str:
+        return "A GPU package loads this library, and would not get a release of it that runs here."
 
     def to_pip(self, name: str) -> str:
         return f"{self.of(name)} It is a wheel, so it moves under `pip:`."
@@ -70,6 +79,9 @@ class Reasons:
 
     def source_ruled_out(self) -> str:
         return "It is not among the request's sources."
+
+    def build_of_old_channel(self) -> str:
+        return "Its build string is that of a channel that has gone."
 
     def old_toolchain(self) -> str:
         return f"It cannot build extensions for {self.torch}."
@@ -115,25 +127,22 @@ class Reasons:
             return f"As it is written, the file does not select a known CUDA build of torch {written.torch}."
         taken = f"The file installs torch {build.torch} for CUDA {build.cuda}."
         asked = replace(search.base, torch=None, cuda=None)
-        if failure := self._first_blocker(asked):
+        if failure := self._first_blocker(asked, build):
             return f"{taken} {failure}"
         request = search.request_for(written, None)
         if request is None:
             return f"{taken} The request rules that out."
-        if search.base.as_of and search.probe(request):
+        if search.as_of and search.probe(request):
             return f"{taken} That is later than the project needs."
-        failure = self._first_blocker(request)
+        failure = self._first_blocker(request, build)
         return f"{taken} {failure or 'It has no file for this Python.'}"
 
     def _package_failure(self, name: str) -> str | None:
         if name not in self.search.packages.followed:
             return None
         request = replace(self.choice.request, packages=(self.search.text(name),))
-        answer = self.search.resolver.resolve(request)
-        return next((finding.message for finding in answer.findings if finding.severity == "error"), None)
+        return self._first_blocker(request, self.choice.build)
 
-    def _first_blocker(self, request: Request) -> str | None:
-        build = self.search.written.build
-        assert build
+    def _first_blocker(self, request: Request, build: Build | None) -> str | None:
         judgement = assess(self.search.resolver.understand(request), build, self.search.catalog).judgement
         return next((finding.message for finding in judgement.findings(judgement.blockers(False)[:1])), None)

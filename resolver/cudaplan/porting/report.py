@@ -10,21 +10,26 @@ from cudaplan.projects.findings import listed
 from cudaplan.projects.selection import Selection
 
 
-def not_checked(selection: Selection, judged: Iterable[str], plan: Plan) -> Iterator[Finding]:
-    others = selection.named.keys() - {*judged, "pip"}
-    pins = [name for name in selection.named if name in others and selection.allowed(name)]
+def not_judged(selection: Selection, judged: Iterable[str], plan: Plan) -> Iterator[Finding]:
+    """The pinned ones are named first."""
+    others = sorted(
+        selection.named.keys() - {*judged, "pip"}, key=lambda name: (not selection.allowed(name), name)
+    )
     if others:
+        python = f"Python {plan.python}" if plan.python else "Python"
         yield Finding(
-            code="not_checked",
+            code="not_judged",
             severity="note",
-            message=f"Not checked against Python {plan.python} or each other: "
-            + (
-                f"the versions of {listed(pins)}."
-                if pins
-                else f"{listed(sorted(others))}, which are not pinned."
-            ),
+            message=f"Not judged, and not checked against {python} or each other: {listed(others)}.",
             fix="`cudaplan port --solve` proves the whole file with a real solver.",
         )
+
+
+def nothing_judged(unjudged: Sequence[str]) -> Finding:
+    message = "The files name no GPU package that the facts know, and none that needs torch."
+    if unjudged:
+        message = f"The facts know only PyPI's builds of {listed(unjudged)}, and the files take others."
+    return Finding(code="not_judged", severity="warning" if unjudged else "note", message=message)
 
 
 def dead_end(name: str, search: Search, choice: Choice) -> Finding:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -10,9 +9,10 @@ from packaging.version import Version
 
 from cudaplan.catalog.records import Build
 from cudaplan.model.answer import Plan, Request
+from cudaplan.model.stack import Component
 from cudaplan.model.versions import Python, matches, overlap
 from cudaplan.porting.installation import Installation, installed, offered_builds, releases_of, torch_indexes
-from cudaplan.porting.packages import gpu_packages
+from cudaplan.porting.packages import family_of, gpu_packages
 from cudaplan.projects.pythons import Wheels, likeliest_python, nearest_first, pythons_for
 from cudaplan.projects.selection import Selection, local_of, pin_of
 from cudaplan.resolution import Resolver
@@ -29,11 +29,16 @@ class Choice(NamedTuple):
 
     @property
     def build(self) -> Build | None:
-        return self.candidate.build if self.plan.torch else None
+        return self.candidate.build
 
     @property
     def python(self) -> Python | None:
         return Python.parse(self.plan.python) if self.plan.python else None
+
+    def component(self, name: str) -> Component | None:
+        """The release that stands for a package of the files. It may be a variant with another name."""
+        chosen = dict(self.candidate.request.chosen)
+        return chosen.get(name) or chosen.get(family_of(name, self.candidate.judgement.catalog) or "")
 
     @property
     def versions(self) -> dict[str, Version]:
@@ -51,14 +56,21 @@ class Step(NamedTuple):
 class Search:
     """`base` is the user's request as understood, less its packages."""
 
-    def __init__(self, selection: Selection, base: Request, resolver: Resolver, wheels: Wheels) -> None:
+    def __init__(
+        self,
+        selection: Selection,
+        base: Request,
+        resolver: Resolver,
+        wheels: Wheels,
+        as_of: str | None = None,
+    ) -> None:
         self.selection, self.base, self.resolver = selection, base, resolver
-        self.catalog = resolver.catalog
+        self.catalog, self.as_of = resolver.catalog, as_of
         self.question = resolver.understand(base)
         self.packages = gpu_packages(selection)
         self.pythons = pythons_for(selection, self.question.stack.python, wheels)
         self.written = self.installed(self.pythons.fitting)
-        self.anchor = likeliest_python(selection, self.written.torch)
+        self.anchor = likeliest_python(selection, self._dated() or self.written.torch)
         self._accepted = {"ok", "limited"} if base.allow_limited else {"ok"}
         self._probes: dict[Request, Candidate | None] = {}
 
@@ -68,13 +80,9 @@ class Search:
     def choose(self) -> Choice | None:
         if self.is_beyond_the_facts("torch"):
             return None
-        if not self.base.as_of and (choice := self._as_written()):
+        if not self.as_of and (choice := self._as_written()):
             return choice
-        names = (*self.packages.followed, *self.packages.prebuilt)
-        dead = tuple(
-            name for name in names if name not in self.catalog.companion_packages and self._is_dead_end(name)
-        )
-        choice = self._nearest(dead, may_drop=False) or self._nearest(dead, may_drop=True)
+        choice = self._nearest(may_drop=False) or self._nearest(may_drop=True)
         if choice is None and "limited" not in self._accepted:
             self._accepted.add("limited")
             return self.choose()
@@ -92,7 +100,7 @@ class Search:
     def loosest(self) -> Request:
         """The question whose failure explains why nothing was found."""
         if not self.selection.torch:
-            return self._without_torch()
+            return replace(self._without_torch(), packages=tuple(map(self.text, self.packages.followed)))
         if self.is_beyond_the_facts("torch"):
             return replace(self.base, torch=str(self.selection.allowed("torch")))
         return replace(
@@ -111,6 +119,8 @@ class Search:
         )
 
     def probe(self, request: Request) -> Candidate | None:
+        if request.torch == "none" and not request.packages:
+            return None
         if request not in self._probes:
             self._probes[request] = best(self.resolver.understand(request), self.catalog)
         found = self._probes[request]
@@ -121,6 +131,12 @@ class Search:
         return f"{name}{f'[{extras}]' if extras else ''}{self.selection.allowed(name) if allowed is None else allowed}"
 
     def _choice(self, request: Request | None, dropped: tuple[str, ...] = ()) -> Choice | None:
+        if request and self.selection.torch:
+            # Some faults of a build show only beside another package.
+            beside = sorted(
+                {fault.with_package for fault in self.catalog.faults} & self.selection.named.keys()
+            )
+            request = replace(request, packages=(*request.packages, *beside))
         candidate = self.probe(request) if request else None
         return (
             Choice(request, candidate, self.resolver.plan(candidate), dropped)
@@ -151,29 +167,35 @@ class Search:
         return replace(self.base, torch="none")
 
     def _is_dead_end(self, name: str) -> bool:
-        request = self.base if self.selection.torch else self._without_torch()
-        return self.is_beyond_the_facts(name) or not self._fit_one(request, name)
+        """Whether no release of it runs here, beside any torch."""
+        return self.is_beyond_the_facts(name) or not self._fit_one(self._anything(), name)
 
-    def _nearest(self, dead: tuple[str, ...], may_drop: bool) -> Choice | None:
+    def _nearest(self, may_drop: bool) -> Choice | None:
         """Python moves last, and so only if it must."""
         allowed, fitting, others = (nearest_first(group, self.anchor) for group in self.pythons)
         edge = min(allowed[:1] or [self.anchor])
-        tiers = [
-            fitting,
-            *([it] for it in allowed if it not in fitting),
-            *([it] for it in nearest_first(others, edge)),
-        ]
-        ladder = list(self._ladder())
-        for pythons in tiers:
-            for (step, may_move), python in product(ladder, pythons):
-                request = replace(step.request, python=str(python))
-                if self.probe(step.request) and self.probe(request):
-                    names = [*self.packages.followed, *(() if step.is_as_written else self.packages.prebuilt)]
-                    if choice := self._fit(
-                        request, [n for n in names if n not in dead], dead, may_move, may_drop
-                    ):
+        further = (*(it for it in allowed if it not in fitting), *nearest_first(others, edge))
+        for tier in (fitting, *([python] for python in further)):
+            pythons = [
+                python for python in tier if self._may_run(replace(self._anything(), python=str(python)))
+            ]
+            for step, may_move in self._ladder() if pythons else ():
+                names = [*self.packages.followed, *(() if step.is_as_written else self.packages.prebuilt)]
+                if not self._may_run(step.request):
+                    continue
+                if len(pythons) > 1 and not self._fit(step.request, names, may_move, may_drop):
+                    continue
+                for request in (replace(step.request, python=str(python)) for python in pythons):
+                    if self._may_run(request) and (choice := self._fit(request, names, may_move, may_drop)):
                         return choice
         return None
+
+    def _may_run(self, request: Request) -> bool:
+        """Of a request that has no packages yet."""
+        return not self.selection.torch or self.probe(request) is not None
+
+    def _anything(self) -> Request:
+        return self.base if self.selection.torch else self._without_torch()
 
     def _ladder(self) -> Iterator[tuple[Step, bool]]:
         """Each step, and whether other packages' pins may move with it.
@@ -209,10 +231,20 @@ class Search:
         return sorted(releases, key=lambda it: (it != own, abs(series.index(it.release[:2]) - start)))
 
     def _dated(self) -> Version | None:
-        return None
+        """With `as_of`, the release that the files would have installed on that day."""
+        allowed, day = self.selection.allowed("torch"), self.as_of or ""
+        dated = (
+            b.torch
+            for b in self.catalog.builds
+            if b.released and b.released <= day and matches(allowed, b.torch)
+        )
+        newest = max(dated, default=None)
+        return min(newest, self.written.torch) if newest and self.written.torch else newest
 
     def _builds_of(self, release: Version, only: str | None = None) -> Iterator[Step]:
         """The CUDA that the files name comes first, and of the sources, the kind that they use."""
+        if not self.probe(replace(self.base, torch=f"=={release}")):
+            return
         torch = self.selection.entry("torch")
         local = local_of(torch) if torch else ""
         builds = [
@@ -268,44 +300,48 @@ class Search:
         )
         return file.format != "pyproject.toml" or "tool.uv" in file.text or "tool.poetry" in file.text
 
-    def _fit(
-        self, request: Request, names: list[str], dropped: tuple[str, ...], may_move: bool, may_drop: bool
-    ) -> Choice | None:
+    def _fit(self, request: Request, names: list[str], may_move: bool, may_drop: bool) -> Choice | None:
         """The packages as they are written, or else each at the nearest release that runs beside those before it."""
         torch = Version(request.torch.removeprefix("==")) if request.torch and self.selection.torch else None
         absorbed = {
             row.absorbs for row in self.catalog.breaks if torch and row.absorbs and torch >= row.since
         }
         names = [name for name in names if name not in absorbed]
-        choice = self._choice(replace(request, packages=tuple(map(self.text, names))), dropped)
+        choice = self._choice(replace(request, packages=tuple(map(self.text, names))))
         if choice or not may_move:
             return choice
+        dropped: tuple[str, ...] = ()
         for name in names:
-            if extended := self._fit_one(request, name):
+            if not self.is_beyond_the_facts(name) and (extended := self._fit_one(request, name)):
                 request = extended
-            elif may_drop and name not in self.catalog.companion_packages:
+            elif name not in self.catalog.companion_packages and (may_drop or self._is_dead_end(name)):
                 dropped = (*dropped, name)
             else:
                 return None
         return self._choice(request, dropped)
 
     def _fit_one(self, request: Request, name: str) -> Request | None:
-        def adding(allowed: SpecifierSet | None) -> Request:
-            return replace(request, packages=(*request.packages, self.text(name, allowed)))
+        def adding(text: str) -> Request:
+            return replace(request, packages=(*request.packages, text))
 
-        if self.probe(adding(None)):
-            return adding(None)
+        if self.probe(adding(self.text(name))):
+            return adding(self.text(name))
         if name in self.catalog.companion_packages:
-            return adding(SpecifierSet()) if self.probe(adding(SpecifierSet())) else None
+            free = adding(self.text(name, SpecifierSet()))
+            return free if self.probe(free) else None
         allowed = self.selection.allowed(name)
         releases = releases_of(name, *self.selection.platform[:2], self.catalog)
         inside = [it.version for it in releases if matches(allowed, it.version)] or [
             Version(pin_of(allowed) or "0")
         ]
-        # An earlier major release is another interface.
-        later, earlier = f">{inside[0]}", f">={inside[-1].major},<{inside[-1]}"
-        for bounds, prefer in ((later, "oldest"), (earlier, "newest")):
-            found = self._choice(replace(adding(SpecifierSet(bounds)), prefer=prefer))
-            if found and name in found.versions:
-                return adding(SpecifierSet(f"=={found.versions[name]}"))
+        # The variant for another CUDA is a smaller change than another release. An earlier major is another interface.
+        family = family_of(name, self.catalog)
+        head = family or self.text(name, SpecifierSet())
+        tries = [(str(allowed), "newest")] if family else []
+        tries += [(f">{inside[0]}", "oldest"), (f">={inside[-1].major},<{inside[-1]}", "newest")]
+        for bounds, prefer in tries:
+            found = self.probe(replace(adding(f"{head}{bounds}"), prefer=prefer))
+            chosen = dict(found.request.chosen).get(family or name) if found else None
+            if chosen and chosen.version:
+                return adding(f"{head}=={chosen.version}")
         return None

@@ -42,6 +42,8 @@ def in_order(allowed: SpecifierSet) -> str:
 
 def nearest_in(entry: Entry, required: SpecifierSet) -> str:
     """For an entry that allows nothing in `required`. An exact pin moves to the lowest release that is sure to exist."""
+    if pin := pin_of(required):
+        return exactly(entry.syntax, pin) if "*" not in str(required) else in_order(required)
     floors = [b.version for b in required if b.operator in (">=", "==", "~=") and "*" not in b.version]
     if floors and pin_of(entry.allowed) and Version(pin_of(entry.allowed)) < Version(floors[0]):
         return exactly(entry.syntax, floors[0])

@@ -11,6 +11,14 @@ from cudaplan.projects.requirements import read_lines
 from cudaplan.projects.strings import Located, Locator
 
 
+class _Loader(yaml.composer.Composer, yaml.CBaseLoader):
+    """libyaml's parser, for speed, under the composer written in Python: the one in C crashes on deep nesting."""
+
+    def __init__(self, text: str) -> None:
+        yaml.CBaseLoader.__init__(self, text)
+        yaml.composer.Composer.__init__(self)
+
+
 def parse_environment(file: ProjectFile) -> Project:
     locator = Locator(file)
     keys = _mapping(_compose(locator))
@@ -38,13 +46,16 @@ def _compose(locator: Locator) -> yaml.Node | None:
     # PyYAML refuses a tab even where YAML allows one, as before a comment.
     # A surrogate stands for a byte of another encoding, most likely in a comment.
     text = re.sub("[\ud800-\udfff]", "?", locator.file.text.replace("\t", " "))
+    # libyaml leaves the byte-order mark out of its offsets. A line break in its place keeps them true.
+    text = f"\n{text[1:]}" if text.startswith("\ufeff") else text
     try:
-        node: yaml.Node | None = yaml.compose(text, yaml.BaseLoader)
+        node: yaml.Node | None = yaml.compose(text, _Loader)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         raise locator.error(mark.index if mark else 0, f"this is not valid YAML: {error.problem}.") from None
     except yaml.reader.ReaderError as error:
-        raise locator.error(error.position, "this is not valid YAML: it holds a control character.") from None
+        offset = len(text.encode()[: error.position].decode(errors="ignore"))
+        raise locator.error(offset, "this is not valid YAML: it holds a control character.") from None
     except RecursionError:
         raise locator.error(0, "its lists are nested too deeply.") from None
     return node

@@ -1,6 +1,7 @@
 """One requirement as pip takes it: PEP 508, or a bare path or address."""
 
 import re
+from functools import lru_cache
 from urllib.parse import unquote
 
 from packaging.markers import Marker
@@ -24,13 +25,17 @@ _LOCATION = re.compile(
 _REMOTE = re.compile(r"(?!file:)(?:[a-z][a-z0-9+]+://|git\+)", re.IGNORECASE)
 
 
+# Porting reads a file again after each round of edits.
+_parsed = lru_cache(maxsize=8192)(Requirement)
+
+
 def read_requirement(item: Located, editable: bool = False) -> Entry:
     if len(item.value) > MAX_LENGTH:
         raise item.error(f"a requirement is over {MAX_LENGTH} characters long.")
     if not _NAMED_URL.match(item.value) and (editable or _LOCATION.match(item.value)):
         return _location(item, editable)
     try:
-        requirement = Requirement(item.value.strip())
+        requirement = _parsed(item.value.strip())
     except (InvalidRequirement, RecursionError) as error:
         raise item.error(f"{shown(item.value)} is not a requirement: {_cause(item.value, error)}.") from None
     parts = _PARTS.match(item.value)

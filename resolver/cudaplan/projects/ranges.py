@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -11,6 +12,7 @@ from cudaplan.model.versions import version_of
 _TERM = re.compile(r"(\^|~=|~|[<>!=]=|[<>=])?\s*([^\s,<>=!~^][^\s,<>=~^]*)")
 
 
+@lru_cache(maxsize=8192)
 def conda_range(text: str) -> SpecifierSet | None:
     """`=1.2` and `1.2*` are 1.2 and its patches, and `1.2` is just that. None for a version such as `1.1.1w`."""
     try:

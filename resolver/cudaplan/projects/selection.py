@@ -6,6 +6,7 @@ from functools import cached_property
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from cudaplan.catalog import Catalog
+from cudaplan.catalog.packages import is_source_only
 from cudaplan.model.project import Entry, Project
 from cudaplan.model.versions import ANY_VERSION, normalised, without_local
 from cudaplan.projects.target import Platform, entries_for, indexes_for, variant_of
@@ -24,6 +25,7 @@ class Selection:
         self._conda_names = _CONDA_NAMES | {
             name: row.package for row in catalog.dependants for name in row.conda
         }
+        self._dependants = {row.package for row in catalog.dependants if not row.extra}
         self.applying = entries_for(project, platform)
         self.entries = [e for e in self.applying if e.group not in left_out and e.group != "build"]
         self.named: dict[str, list[Entry]] = {}
@@ -67,7 +69,9 @@ class Selection:
     @cached_property
     def implied(self) -> dict[str, Entry]:
         """torch and its companions where the files do not name them, each with an entry that needs it."""
-        needs = [(name, "", ("torch",)) for name in sorted(self.catalog.companion_packages)]
+        needs: list[tuple[str, str, tuple[str, ...]]] = [
+            (name, "", ("torch",)) for name in sorted(self.catalog.companion_packages)
+        ]
         needs += [(row.package, row.extra, row.brings) for row in self.catalog.dependants]
         needs += [(name, "", ("torch",)) for name in self.named if self._needs_torch(name)]
         found: dict[str, Entry] = {}
@@ -83,22 +87,16 @@ class Selection:
 
     def is_tied(self, name: str) -> bool:
         """Whether this package needs torch."""
-        listed = any(row.package == name and not row.extra for row in self.catalog.dependants)
-        return listed or name in self.catalog.companion_packages or self._needs_torch(name)
+        return name in self._dependants or name in self.catalog.companion_packages or self._needs_torch(name)
 
     def _needs_torch(self, name: str) -> bool:
-        if name in self.catalog.wheel_packages:
-            wheels = self.catalog.wheels_of(name)
-            return any(
-                wheel.torch_abi in ("stable", "unstable") or any(map(_is_torch, wheel.requires))
-                for wheel in wheels
-            ) or (all(wheel.kind == "sdist" for wheel in wheels) and self.catalog.recipe(name) is not None)
-        recipe = self.catalog.recipe(name)
-        return bool(recipe and (recipe.package or recipe.repository))
-
-
-def _is_torch(requirement: str) -> bool:
-    return bool(re.match(r"torch(?![\w:.-])", requirement))
+        known = self.catalog.package.get(name)
+        # Triton is of use without torch, and does not bring it.
+        return (
+            known.needs_torch and not name.startswith("triton")
+            if known
+            else is_source_only(name, self.catalog)
+        )
 
 
 def public(allowed: SpecifierSet | None) -> SpecifierSet:

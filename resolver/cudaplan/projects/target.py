@@ -68,7 +68,7 @@ def indexes_for(project: Project, entry: Entry, platform: Platform) -> list[Inde
     """The indexes, besides PyPI, in which an installer looks for this entry. One that it names is its `default`."""
     if entry.syntax == "conda":
         return [index for index in project.indexes if index.role == "channel"]
-    named = {source.index for source in sources_for(project, entry, platform) if source.index}
+    named = {source.index_name for source in sources_for(project, entry, platform) if source.index_name}
     if named:
         return [index._replace(role="default") for index in project.indexes if index.name in named]
     listed = [index for index in project.indexes if index.role in ("default", "first", "extra", "links")]

@@ -95,10 +95,8 @@ def _packages(
             fits = entry.name != "pip" and not entry.url and _is_taken({"conda_packages": [text]}, catalog)
             specs += [text] * fits
             lost += [entry.text] * (not fits and entry.name != "pip")
-        elif (text := _requirement(selection, name)) and not (
-            entry.syntax == "conda" and not selection.is_tied(name) and entry.name == "pip"
-        ):
-            packages.append(text)
+        elif requirement := _requirement(selection, name):
+            packages.append(requirement)
         else:
             lost.append(entry.text)
     return packages, specs, lost

@@ -43,6 +43,8 @@ def report_lines(ported: Ported, written: bool | None) -> Iterator[str]:
 
 def _verdict(ported: Ported) -> str:
     plan = ported.plan
+    if plan is None and ported.status == "ok":
+        return "Nothing to port"
     if plan is None:
         return (
             "Unknown: the facts do not cover these files"

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import cast
 
-from packaging.specifiers import SpecifierSet
-
 from cudaplan.catalog import Catalog
+from cudaplan.catalog.records import Build
 from cudaplan.diagnosis.clues import Clues, Place
 from cudaplan.diagnosis.document import CleanDocument
 from cudaplan.diagnosis.readers.packages import judged_packages
 from cudaplan.model.hardware import Machine, Os
 from cudaplan.model.project import Entry, Project
 from cudaplan.model.versions import Python
-from cudaplan.projects import Platform, entries_for, indexes_for, variant_of
+from cudaplan.porting.installation import installed_on_any_python, torch_indexes
+from cudaplan.projects import Platform, variant_of
+from cudaplan.projects.selection import Selection, alternatives, pin_of
 
-_CONDA_TORCH = ("pytorch", "pytorch-gpu", "pytorch-cpu")
 _CONDA_FACTS = {
     "pytorch-cuda": "conda_cuda",
     "cudatoolkit": "conda_cuda",
@@ -39,84 +39,70 @@ def read_project(
         return Place(document, *document.line_span(entry.place.line))
 
     for entry in project.python:
-        if pinned := re.match(r"3\.\d+", _pin(entry.allowed)):
+        if pinned := re.match(r"3\.\d+", pin_of(entry.allowed)):
             clues.add({"python": pinned[0]}, "command", place_of(entry))
     if python is None:
         with suppress(ValueError):
             python = Python.parse(clues.value("python") or "")
     os, machine = clues.value("os") or "linux", clues.value("machine") or "x86_64"
     platform = Platform(cast(Os, os), cast(Machine, machine), python)
-    entries = entries_for(project, platform)
-    torch = _torch(project, entries, platform)
-    for entry in entries:
+    selection = Selection(project, platform, catalog, alternatives(project, platform)[0])
+    torch = selection.torch
+    for entry in selection.entries:
         for facts in _of_package(entry, torch, catalog):
             clues.add(facts, "listing", place_of(entry))
     if torch:
-        for facts in _of_torch(project, torch, entries, platform):
+        for facts in _of_torch(selection, torch):
             clues.add(facts, "listing", place_of(torch))
 
 
-def _pin(allowed: SpecifierSet | None) -> str:
-    """The version or the series that `==` names; empty for a range."""
-    pins = (bound.version.removesuffix(".*") for bound in allowed or () if bound.operator in ("==", "==="))
-    return max(pins, key=len, default="")
-
-
-def _torch(project: Project, entries: list[Entry], platform: Platform) -> Entry | None:
-    """The entry to judge. pip installs after conda; of extras that offer a choice, a CUDA one counts."""
-    named = [e for e in entries if e.name in (_CONDA_TORCH if e.syntax == "conda" else ("torch",))]
-    return min(
-        named,
-        key=lambda entry: (
-            entry.syntax == "conda",
-            entry.group == "build",
-            bool(entry.group) and _variant(project, entry, platform) in ("cpu", "rocm", "xpu"),
-            not _pin(entry.allowed),
-            bool(entry.group),
-        ),
-        default=None,
-    )
-
-
-def _variant(project: Project, entry: Entry, platform: Platform) -> str | None:
-    if local := re.search(r"\+(cu\d+|cpu|rocm|xpu)", _pin(entry.allowed)):
-        return local[1]
-    addresses = [entry.url] if entry.url else [index.url for index in indexes_for(project, entry, platform)]
-    variants = list(filter(None, map(variant_of, addresses)))
-    # Beside a CUDA index, the others serve other machines.
-    return next((variant for variant in variants if variant.startswith("cu")), next(iter(variants), None))
-
-
-def _of_torch(project: Project, torch: Entry, entries: list[Entry], platform: Platform) -> Iterator[Facts]:
-    allowed = SpecifierSet()
-    for entry in entries:
-        if (entry.name, entry.syntax) == (torch.name, torch.syntax) and entry.group in ("", torch.group):
-            allowed &= entry.allowed or SpecifierSet()
+def _of_torch(selection: Selection, torch: Entry) -> Iterator[Facts]:
+    """`torch` is the entry that names it, or one that needs it."""
+    pin = max((pin_of(entry.allowed) for entry in selection.named.get("torch", ())), key=len, default="")
+    taken = installed_on_any_python(selection)
     facts = {"source": "conda" if torch.syntax == "conda" else "pypi", "installs": "yes"}
-    if release := re.match(r"(\d\.\d\d?(?:\.\d\d?)?)(?:(\.dev)|(a0))?", _pin(torch.allowed)):
+    if release := re.match(r"(\d\.\d\d?(?:\.\d\d?)?)(?:(\.dev)|(a0))?", pin):
         facts["torch"] = release[1]
         facts |= {"nightly": release[2]} if release[2] else {"custom": release[3]} if release[3] else {}
-    elif torch.url:
+    elif selection.address("torch"):
         # It is built from source, or comes from a file whose name tells nothing.
         return
     else:
-        facts["range"] = str(allowed) or ">=1"
-    if torch.syntax == "conda":
-        channels = (
-            [torch.channel] if torch.channel else [i.url for i in indexes_for(project, torch, platform)]
+        # Other packages' pins may hold an open range back.
+        facts["range"] = f"{selection.allowed('torch') or '>=1'}" + (
+            f",<={taken.torch}" if taken.torch else ""
         )
-        if any(channel.rstrip("/").rpartition("/")[2] == "pytorch" for channel in channels):
+    if torch.syntax == "conda":
+        listed = [index.url for index in selection.project.indexes if index.role == "channel"]
+        if any(
+            name.rstrip("/").rpartition("/")[2] == "pytorch"
+            for name in ([torch.channel] if torch.channel else listed)
+        ):
             yield {"channel": "pytorch-channel"}
-        yield facts | _of_build_string(torch)
+        yield facts | ({} if "torch" in selection.implied else _of_build_string(torch))
         return
-    variant = _variant(project, torch, platform)
+    variant = _variant(selection, pin, taken.build)
     if variant in ("rocm", "xpu"):
         facts["foreign"] = variant
     elif variant == "all":
         yield {"other_index": variant}
     elif variant:
-        facts["index" if "+" not in _pin(torch.allowed) else "cpu" if variant == "cpu" else "cuda"] = variant
+        facts["index" if "+" not in pin else "cpu" if variant == "cpu" else "cuda"] = variant
     yield facts
+
+
+def _variant(selection: Selection, pin: str, build: Build | None) -> str | None:
+    """None for PyPI's build, which pip takes also where a further index lacks the release."""
+    if local := re.search(r"\+(cu\d+|cpu|rocm|xpu)", pin):
+        return local[1]
+    if build:
+        return build.folder or None
+    address = selection.address("torch")
+    variants = list(
+        filter(None, map(variant_of, [address] if address else [i.url for i in torch_indexes(selection)]))
+    )
+    # Beside a CUDA index, the others serve other machines.
+    return next((variant for variant in variants if variant.startswith("cu")), next(iter(variants), None))
 
 
 def _of_build_string(torch: Entry) -> Facts:
@@ -136,7 +122,7 @@ def _of_package(entry: Entry, torch: Entry | None, catalog: Catalog) -> Iterator
         yield facts | ({"package_conda": "yes"} if entry.syntax == "conda" else {})
     if entry.syntax != "conda":
         return
-    fact, version = _CONDA_FACTS.get(entry.name), _pin(entry.allowed)
+    fact, version = _CONDA_FACTS.get(entry.name), pin_of(entry.allowed)
     # A wheel brings its own CUDA, whatever conda installs beside it.
     is_moot = torch is not None and torch.syntax != "conda"
     if fact == "gcc":

@@ -7,10 +7,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudaplan.model import details
+from cudaplan.model.artifact import Dependency
 from cudaplan.model.project import Syntax
 from cudaplan.model.versions import matches, overlap, version_of
 from cudaplan.porting.edits.job import Job
-from cudaplan.porting.installation import Installation, offered_builds, releases_of, required_by, split
+from cudaplan.porting.installation import Installation, offered_builds, releases_of, required_by
 from cudaplan.porting.search import Search
 from cudaplan.porting.spelling import ceiling, in_order, narrowed, nearest_in
 from cudaplan.projects.selection import public
@@ -27,6 +28,10 @@ class Need(NamedTuple):
     """An installer keeps to it by itself, so only a pin outside it has to move."""
     always: bool = False
     """It is added where the files do not name the package."""
+    from_pip: bool = False
+    """It is added under `pip:`, also beside a conda torch."""
+    exact: bool = False
+    """It replaces a conda build string too."""
 
 
 def add_implied(job: Job) -> None:
@@ -58,23 +63,49 @@ def bound_open_ranges(job: Job, now: Search) -> None:
         torches += (it for it in offered_builds(job.selection) if matches(job.selection.allowed("torch"), it))
     if "torch" in wanted and any(torch and torch > wanted["torch"] for torch in torches):
         _bound(job, "torch", ceiling(wanted["torch"], job.catalog.releases))
+        # A package that chose the later torch would else be searched release by release.
+        choosers = [
+            name
+            for name in now.packages.followed
+            if name not in job.family() and not job.selection.entry("torch")
+        ]
+        _bound_packages(job, choosers, wanted, taken)
         return
-    for name in now.packages.followed:
-        if name in wanted and name not in job.choice.dropped and _is_newer(taken, name, wanted[name]):
+    _bound_packages(job, now.packages.followed, wanted, taken)
+    _bound_dependencies(job)
+
+
+def _bound_packages(
+    job: Job, names: list[str], wanted: dict[str, Version], taken: list[Installation]
+) -> None:
+    for name in names:
+        if name in wanted and any(it.versions.get(name, wanted[name]) > wanted[name] for it in taken):
             known = (it.version for it in releases_of(name, *job.selection.platform[:2], job.catalog))
             _bound(job, name, ceiling(wanted[name], known))
 
 
-def _is_newer(taken: list[Installation], name: str, version: Version) -> bool:
-    return any(it.versions.get(name, version) > version for it in taken)
+def _bound_dependencies(job: Job) -> None:
+    """The GPU packages that arrive as dependencies of others, with a range that admits a release that does not run."""
+    torch, python = job.build.torch if job.build else None, job.choice.python
+    for _, chosen in job.choice.candidate.request.chosen:
+        if not chosen.required_by or not chosen.version or chosen.optional or chosen.name == "triton":
+            continue
+        known = releases_of(chosen.name, *job.selection.platform[:2], job.catalog)
+        allowed = chosen.allowed & job.selection.allowed(chosen.name)
+        later = (it for it in known if it.version > chosen.version and matches(allowed, it.version))
+        if any(
+            (not torch or matches(it.requires.get("torch"), torch)) and (not python or it.serves(python))
+            for it in later
+        ):
+            _bound(job, chosen.name, ceiling(chosen.version, (it.version for it in known)))
 
 
 def _bound(job: Job, name: str, bounds: str) -> None:
     entry = job.selection.entry(name)
     if entry and entry.allowed is not None:
         job.editor.set_version(entry, narrowed(entry, bounds), job.reasons.bound(name))
-    elif job.selection.torch:
-        syntax: Syntax = "conda" if job.from_conda else "pip"
+    else:
+        syntax: Syntax = "conda" if job.from_conda and name in job.family() else "pip"
         job.add(
             "pytorch" if (name, syntax) == ("torch", "conda") else name,
             bounds,
@@ -89,7 +120,7 @@ def meet_needs(job: Job, extra: list[Need]) -> None:
         is_met = False
         for entry in entries:
             allowed = public(entry.allowed)
-            if not overlap(allowed, need.allowed):
+            if not overlap(allowed, need.allowed) or (need.exact and (entry.build or entry.allowed is None)):
                 job.editor.set_version(entry, nearest_in(entry, need.allowed), need.why)
                 is_met = True
             is_met |= allowed.is_subset(need.allowed) or need.declared
@@ -98,14 +129,20 @@ def meet_needs(job: Job, extra: list[Need]) -> None:
         if entries:
             job.editor.set_version(entries[-1], narrowed(entries[-1], in_order(need.allowed)), need.why)
         elif need.always:
-            job.add(need.name, in_order(need.allowed), need.why, "conda" if job.from_conda else "pip")
+            job.add(
+                need.name,
+                in_order(need.allowed),
+                need.why,
+                "conda" if job.from_conda and not need.from_pip else "pip",
+            )
 
 
 def _needs(job: Job) -> Iterator[Need]:
     catalog, build = job.catalog, job.build
     for issue in job.choice.candidate.judgement.issues:
         if isinstance(issue.details, details.KnownFault) and issue.details.pin:
-            yield Need(*split(issue.details.pin), issue.details.problem, declared=False, always=True)
+            pin = Dependency.parse(issue.details.pin)
+            yield Need(pin.name, pin.specifier, issue.details.problem, declared=False, always=True)
     if build and not job.from_conda:
         for name, allowed in required_by("torch", build.torch, catalog).items():
             yield Need(
@@ -120,6 +157,21 @@ def _needs(job: Job) -> Iterator[Need]:
                 if name not in job.choice.versions and name != "torch":
                     why = job.reasons.required(f"{package} {version}", name, allowed)
                     yield Need(name, allowed, why, declared=True)
+    # A torch brings the libraries of its own CUDA.
+    own = f"-cu{build.cuda.major}" if build else ""
+    for library in (Dependency.parse(text) for text in job.plan.requirements if text.startswith("nvidia-")):
+        if job.search.base.nvcc and not library.specifier:
+            # The machine has a toolkit of its own.
+            continue
+        if not build or ("-cu1" in library.name and not library.name.endswith(own)):
+            yield Need(
+                library.name,
+                library.specifier,
+                job.reasons.runtime(),
+                declared=False,
+                always=True,
+                from_pip=True,
+            )
     yield from _hidden_floors(job)
 
 
@@ -127,7 +179,9 @@ def _hidden_floors(job: Job) -> Iterator[Need]:
     """Keep an open range below the first release that needs a newer torch without declaring it."""
     rows = [row for row in job.catalog.requirements if row.hidden and row.package in job.selection.named]
     unmet = [
-        r for r in rows if job.build and not all(matches(split(t)[1], job.build.torch) for t in r.requires)
+        r
+        for r in rows
+        if job.build and not all(matches(Dependency.parse(t).specifier, job.build.torch) for t in r.requires)
     ]
     for package in dict.fromkeys(row.package for row in unmet):
         first, row = min(

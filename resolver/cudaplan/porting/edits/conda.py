@@ -11,6 +11,7 @@ from cudaplan.porting.spelling import in_order
 from cudaplan.projects.cuda_packages import CONDA_RUNTIME, CUDA_SELECTORS
 from cudaplan.projects.selection import pin_of
 
+_FORGE = "conda-forge"
 _TOOLKIT = re.compile(
     r"cudatoolkit-dev|cuda|cuda-(?!version$)[\w-]+|nvcc_linux-\w+|lib(?:cu|n)\w+-(?:dev|static)"
 )
@@ -106,17 +107,39 @@ def _to_wheel(job: Job) -> dict[str, str]:
 
 
 def drop_closed_channels(job: Job) -> None:
-    """PyTorch's own channel, where the request's sources rule it out."""
-    closed = {
-        s.address
+    """PyTorch's channel goes where the request's sources rule it out.
+
+    With conda-forge to stand in, so do the channels that its builds lean on.
+    """
+    allowed = job.search.question.sources
+    closed = [
+        s
         for s in job.catalog.sources
-        if s.kind == "conda" and s.coverage == "frozen" and s.name not in job.search.question.sources
-    }
+        if s.kind == "conda" and s.coverage == "frozen" and s.name not in allowed
+    ]
     channels = [index for index in job.selection.project.indexes if index.role == "channel"]
-    for index in channels if job.torch_moves and len(channels) > 1 else ():
-        if index.url in closed:
+    if not job.torch_moves or not closed:
+        return
+    names = {source.address for source in closed}
+    if _FORGE in allowed:
+        leaned_on = (
+            build.channels for build in job.catalog.builds if job.catalog.source[build.source] in closed
+        )
+        names |= {name for own in leaned_on for name in own} - {_FORGE}
+    gone = [index for index in channels if index.url in names]
+    has_forge = _FORGE in (index.url for index in channels) or any(
+        it.after == _FORGE for it in job.editor.changes
+    )
+    for index in gone:
+        if index is gone[0] and index.url_at and not has_forge and (_FORGE in allowed or gone == channels):
+            job.editor.replace(index.place.file, index.url_at, _FORGE)
+            job.editor.record("channel", index.url, _FORGE, job.reasons.source_ruled_out(), index.place.file)
+        else:
             job.editor.remove(index.place)
             job.editor.record("channel", index.url, None, job.reasons.source_ruled_out(), index.place.file)
+    for entry in _specs(job) if "defaults" in (index.url for index in gone) else ():
+        if entry.build and pin_of(entry.allowed):
+            job.editor.set_version(entry, f"={pin_of(entry.allowed)}", job.reasons.build_of_old_channel())
 
 
 def add_channels(job: Job, channels: list[str]) -> None:
@@ -129,8 +152,12 @@ def add_channels(job: Job, channels: list[str]) -> None:
     if listed:
         for name in new:
             # conda-forge's packages need its own libraries, so it has to come first.
-            is_first = name == "conda-forge" and job.from_conda and job.plan.source == name
-            job.editor.insert(listed[0 if is_first else -1].place, name, before=is_first)
+            is_first = name == _FORGE and job.from_conda and job.plan.source == name
+            last = listed[-1].place
+            if last.layout == "flow" and not is_first:
+                job.editor.replace(file, Span(last.item.end, last.item.end), f', "{name}"')
+            else:
+                job.editor.insert(listed[0].place if is_first else last, name, before=is_first)
     elif key := re.search(
         r"^\ufeff?([ \t]*)(?:channels[ \t]*:[ \t]*(?:\[\s*\])?|(?=dependencies[ \t]*:))",
         job.editor.texts[file],
@@ -153,7 +180,10 @@ def set_toolchain(job: Job) -> None:
     old = [
         entry for entry in _specs(job) if _TOOLKIT.fullmatch(entry.name) and not job.editor.is_touched(entry)
     ]
-    needed = [spec for spec in job.plan.conda.specs if _TOOLKIT.match(spec) or _COMPILER.match(spec)]
+    needed = [
+        spec for spec in job.plan.conda.specs if re.match(r"cuda-(?:version|nvcc|libraries-dev)=|gxx_", spec)
+    ]
+    needed = needed if job.plan.nvcc else []
     if not needed and not job.from_conda and "extensions" not in job.search.base.needs:
         return
     cuda = job.plan.nvcc or job.plan.cuda
@@ -168,5 +198,5 @@ def set_toolchain(job: Job) -> None:
     for name, _, version in (spec.partition("=") for spec in needed):
         if name not in kept:
             job.add(name, f"={version}", job.reasons.toolchain(), "conda")
-    if needed and job.plan.source != "conda-forge":
-        add_channels(job, [job.search.resolver.mirrors.channel("conda-forge")])
+    if needed and job.plan.source != _FORGE:
+        add_channels(job, [job.search.resolver.mirrors.channel(_FORGE)])

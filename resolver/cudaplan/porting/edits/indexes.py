@@ -90,20 +90,20 @@ def _set_sources(job: Job, hosted: dict[str, str], serving: list[Index]) -> None
             for source in sources_for(
                 selection.project, selection.entry(name) or torch._replace(name=name), selection.platform
             )
-            if source.index and source.group not in selection.left_out
+            if source.index_name and source.group not in selection.left_out
         ]
         for name in job.family()
     }
     stale = {index.name for name in own for index in torch_indexes(selection, name)} - names
     for sources in own.values():
         for source in sources:
-            if source.index in stale:
+            if source.index_name in stale:
                 _remove_source(job, source, is_poetry)
     declared = [index for index in selection.project.indexes if index.place in {it.place for it in serving}]
     if not hosted or any(index.role != "explicit" for index in declared):
         return
     index_name = next(iter(sorted(names)), None) or _new_index(job, file, hosted, is_poetry)
-    missing = [name for name in hosted if not any(source.index == index_name for source in own[name])]
+    missing = [name for name in hosted if not any(source.index_name == index_name for source in own[name])]
     if is_poetry:
         for name in missing:
             _poetry_source(job, selection.entry(name), name, index_name)
@@ -183,5 +183,5 @@ def _remove_source(job: Job, source: Source, is_poetry: bool) -> None:
     else:
         editor.remove(place)
     editor.record(
-        source.package, f"from the index {source.index}", None, job.reasons.index_gone(), place.file
+        source.package, f"from the index {source.index_name}", None, job.reasons.index_gone(), place.file
     )

@@ -88,11 +88,9 @@ class Job:
             return self.editor
         editor, items = self.editor, self._new_pip_items
         # conda writes a `pip:` list to a requirements file, so one that holds only options is added to.
-        options = [
-            it.place
-            for it in (*self.selection.project.indexes, *self.selection.project.includes)
-            if getattr(it, "role", "") != "channel"
-        ]
+        project = self.selection.project
+        options = [index.place for index in project.indexes if index.role != "channel"]
+        options += (include.place for include in project.includes)
         if options:
             for item in items:
                 editor.insert(options[-1], item)

@@ -6,16 +6,18 @@ from cudaplan.model.project import Entry
 from cudaplan.model.versions import matches
 from cudaplan.porting.edits.job import Job
 from cudaplan.porting.packages import is_wheel
-from cudaplan.porting.spelling import exactly, moved
+from cudaplan.porting.spelling import exactly, in_order, moved
 from cudaplan.projects.cuda_packages import WHEEL_RUNTIME
 from cudaplan.projects.selection import local_of, pin_of, public
+from cudaplan.resolution.pinning import with_extras
 
 
 def move_pins(job: Job) -> None:
+    _name_variants(job)
     family = job.family()
     for name, version in (job.choice.versions | family).items():
         entries = [entry for entry in job.selection.named.get(name, ()) if entry.syntax != "conda"]
-        if name not in family and name not in (*job.search.packages.followed, *job.search.packages.prebuilt):
+        if name == "triton":
             continue
         wanted = version if _writes_local(job, entries) else Version(version.public)
         stale = [entry for entry in entries if _is_stale(job, entry, version, wanted)]
@@ -24,6 +26,31 @@ def move_pins(job: Job) -> None:
         if stale and name in family:
             _move_followers(job, name, version, any(not entry.group for entry in stale))
     _drop_unneeded(job)
+
+
+def _name_variants(job: Job) -> None:
+    """cupy-cuda11x becomes cupy-cuda12x, and a bare jax becomes jax[cuda12]."""
+    for name in job.search.packages.followed:
+        entry, chosen = job.selection.entry(name), job.choice.component(name)
+        if (
+            not entry
+            or not chosen
+            or not chosen.version
+            or (chosen.name, chosen.extras) == (name, job.selection.extras(name))
+        ):
+            continue
+        head = with_extras(chosen.name, chosen.extras)
+        is_kept = matches(public(entry.allowed), chosen.version)
+        version = in_order(public(entry.allowed)) if is_kept else moved(entry, chosen.version)
+        why = job.reasons.variant(head) if is_kept else job.reasons.of(name)
+        if entry.syntax == "poetry":
+            extras = ", ".join(f'"{extra}"' for extra in chosen.extras)
+            line = f'{chosen.name} = {{ version = "{version or "*"}", extras = [{extras}] }}'
+            job.editor.remove_entry(entry, None)
+            job.editor.insert(entry.place, line)
+            job.editor.record(name, entry.text, line, why, entry.place.file)
+        else:
+            job.editor.set_version(entry, version, why, head=head)
 
 
 def _writes_local(job: Job, entries: list[Entry]) -> bool:

@@ -1,5 +1,6 @@
 import sys
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -99,12 +100,14 @@ def _port_here(request: Request, folder: "ProjectFolder", solve: bool) -> "Porte
 
     if not solve:
         return port(request, load_resolver(), Hints(folder.load))
-    from cudaplan_service.cli.progress import interruptible, live_progress
+    from cudaplan_service.cli.progress import interruptible
     from cudaplan_service.settings import load_settings
     from cudaplan_service.solve.porting import port_and_solve
 
-    with interruptible() as cancel, live_progress() as progress:
-        return port_and_solve(request, load_settings(), Hints(folder.load), progress, cancel)
+    with interruptible() as cancel:
+        return port_and_solve(
+            request, load_settings(), Hints(folder.load), partial(click.echo, err=True), cancel
+        )
 
 
 def _echo_bytes(data: bytes) -> None:
