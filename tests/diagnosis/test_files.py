@@ -8,7 +8,7 @@ from cudaplan.catalog import shipped
 from cudaplan.diagnosis import Document, diagnose
 from cudaplan.errors import FileRefusedError
 from cudaplan.model.answer import Request
-from cudaplan.render import FORMATS, render, resolve_for
+from cudaplan.render import PLAN_FORMATS, render, resolve_for
 from cudaplan.resolution import Resolver
 
 INPUTS = Path(__file__).parents[1] / "cases" / "inputs"
@@ -45,7 +45,7 @@ def check(text, *gpus, **fields):
 def test_every_generated_file_is_clean(query, fields):
     resolver = Resolver(shipped())
     request = Request(query=query, **(fields if query != "GH200" else fields | {"os": "linux"}))
-    for format in FORMATS:
+    for format in PLAN_FORMATS:
         try:
             answer = resolve_for(request, format, resolver)
             text = render(answer, format, resolver)

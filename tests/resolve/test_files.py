@@ -14,7 +14,7 @@ from uv import find_uv_bin
 
 import cudaplan
 from cudaplan.catalog import shipped
-from cudaplan.render import FORMATS, render, resolve_for
+from cudaplan.render import PLAN_FORMATS, render, resolve_for
 from cudaplan.resolution import Resolver
 from cudaplan.resolution.mirrors import Mirrors
 from tests.support.wheels import add_link, add_wheel, isolated_environment, serving
@@ -90,7 +90,7 @@ def test_an_image_registry_loses_its_scheme():
     )
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", PLAN_FORMATS)
 def test_every_format_has_the_name_and_the_conda_packages_or_says_that_it_cannot(format):
     assert (
         "my-lab" in file(format, "A100 torch 2.14", name="my-lab").partition("Environment: my-lab.")[2]
@@ -106,7 +106,7 @@ def test_every_format_has_the_name_and_the_conda_packages_or_says_that_it_cannot
         assert "bioconda" in text
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", PLAN_FORMATS)
 def test_every_format_has_the_gpu_packages_of_a_plan_with_no_torch_and_names_the_rest(format):
     text = file(format, "RTX 4090 driver 580: ctranslate2", packages=("rich",), torch="none")
     comments = "\n".join(line for line in text.splitlines() if line.startswith(("#", "rem")))
@@ -159,7 +159,7 @@ def test_a_limited_plan_says_so_in_its_file():
     assert "# Limited: torch 1.12.1 asks NVRTC" in cudaplan.to_file(answer, "requirements.txt")
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", PLAN_FORMATS)
 def test_mirrors_are_used_without_their_credentials(format):
     mirrors = Mirrors(
         pypi="https://me:secret@mirror.example/simple",

@@ -200,17 +200,21 @@ def test_packages_in_the_users_own_caches_are_locked_too(
     def solve():
         with open_workspace(real) as workspace:
             workspace.refresh = True
-            return Conda(workspace).solve(["tzdata", "six"], ["conda-forge"], target)
+            return Conda(workspace).solve(["tzdata", "libzlib"], ["conda-forge"], target)
 
     uncached = solve()
-    (tmp_path / "condarc").write_text(f"pkgs_dirs: ['{tmp_path / 'pkgs'}']\nregister_envs: false\n")
+    (tmp_path / "condarc").write_text(
+        f"pkgs_dirs: ['{tmp_path / 'pkgs'}']\nregister_envs: false\nnumber_channel_notices: 0\n"
+    )
     (tmp_path / "explicit.txt").write_text(
-        explicit_file([one for one in uncached if one.name in ("tzdata", "six")], target)
+        explicit_file([one for one in uncached if one.name in ("tzdata", "libzlib")], target)
     )
     create = [
         conda_program,
         "create",
         "--yes",
+        "--override-channels",
+        "--channel=conda-forge",
         "--prefix",
         tmp_path / "env",
         "--file",

@@ -9,24 +9,11 @@ from cudaplan_service.settings import load_settings
 from cudaplan_service.solve.check import try_solving
 from cudaplan_service.solve.locking import MOST_PLANS, lock
 from cudaplan_service.solve.search import MOST_BUILDS
-from tests.support.wheel_site import PYTHON, request, source_of, wheel
-
-TAG = "cp" + PYTHON.replace(".", "")
-
-
-def locked(**fields):
-    return lock(request(**fields), load_settings(), allow_sdists=True)
-
-
-def versions(result):
-    return {package.name: package.version for package in result.packages}
-
-
-def said(result, code):
-    return {finding.package: finding.message for finding in result.findings if finding.code == code}
+from tests.support.wheel_site import PYTHON, findings_of, locked, request, source_of, versions, wheel
 
 
 @pytest.mark.parametrize("on_the_page", [True, False])
+@pytest.mark.soak
 def test_an_upper_bound_on_python_is_kept(site, on_the_page):
     site.says_python = on_the_page
     site.add(
@@ -49,6 +36,7 @@ def test_a_source_that_refuses_the_python_is_never_built(site, tmp_path):
     assert not list(tmp_path.glob("built-*"))
 
 
+@pytest.mark.soak
 def test_an_open_python_gives_way_to_one_that_has_the_wheel(site, tmp_path):
     site.add(
         wheel("native", "1.0", tags="cp310-cp310-manylinux_2_28_x86_64"), source_of("native", "1.0", tmp_path)
@@ -59,9 +47,10 @@ def test_an_open_python_gives_way_to_one_that_has_the_wheel(site, tmp_path):
     assert passed.cause == "conflict" and "native 1.0 has wheels for Python 3.10, and none" in passed.reason
     assert not list(tmp_path.glob("built-*"))
     compiled = locked(packages=("native",))
-    assert "takes a compiler" in said(compiled, "source_only")["native"]
+    assert "takes a compiler" in findings_of(compiled, "source_only")["native"]
 
 
+@pytest.mark.soak
 def test_an_open_torch_gives_way_to_the_one_that_a_package_needs(site):
     site.add(wheel("torch", "2.8.0"), wheel("torch", "2.7.1"), wheel("fussy", "1.0", ["torch<2.8"]))
     result = locked(torch="<2.10", packages=("fussy",))
@@ -69,6 +58,7 @@ def test_an_open_torch_gives_way_to_the_one_that_a_package_needs(site):
     assert ["torch 2.9.1" in one.build and "torch<2.8" in one.reason for one in result.passed_over] == [True]
 
 
+@pytest.mark.soak
 def test_an_ancient_release_with_loose_bounds_does_not_keep_an_open_torch(site):
     site.add(
         wheel("torch", "2.8.0"), wheel("model", "0.1", ["torch"]), wheel("model", "5.0", ["torch==2.8.0"])
@@ -79,9 +69,10 @@ def test_an_ancient_release_with_loose_bounds_does_not_keep_an_open_torch(site):
     }
     pinned = locked(packages=("model",))
     assert versions(pinned)["model"] == "0.1" and pinned.passed_over == ()
-    assert "far behind 5.0: model>=5.0 depends on torch==2.8.0" in said(pinned, "held_back")["model"]
+    assert "far behind 5.0: model>=5.0 depends on torch==2.8.0" in findings_of(pinned, "held_back")["model"]
 
 
+@pytest.mark.soak
 def test_plans_are_tried_a_bounded_number_of_times(site):
     site.files.clear()
     result = locked(torch=None)
@@ -100,17 +91,19 @@ def test_only_an_assumed_glibc_is_raised(site, tmp_path):
     assert given.explanation.startswith("The wheel of native 1.0 needs glibc 2.31, not 2.28")
 
 
+@pytest.mark.soak
 def test_a_dependency_with_only_source_holds_nothing_back(site, tmp_path):
     site.add(wheel("config", "1.0"), wheel("config", "1.1", ["parser<5"]), wheel("parser", "5.0"))
     site.add(*(source_of("parser", version, tmp_path) for version in ("4.8", "4.9")))
     result = locked(packages=("config",))
     assert (versions(result)["config"], versions(result)["parser"]) == ("1.1", "4.9")
     assert [path.name for path in tmp_path.glob("built-*")] == ["built-parser-4.9"]
-    assert "only as source" in said(result, "source_only")["parser"]
+    assert "only as source" in findings_of(result, "source_only")["parser"]
     unbuilt = lock(request(packages=("config",)), load_settings())
-    assert "newer releases need parser" in said(unbuilt, "held_back")["config"]
+    assert "newer releases need parser" in findings_of(unbuilt, "held_back")["config"]
 
 
+@pytest.mark.soak
 def test_the_solver_does_not_crawl_through_source_releases(site, tmp_path):
     site.add(*(source_of("serve", f"0.{minor}", tmp_path, requires=["torch<2"]) for minor in range(1, 9)))
     result = locked(packages=("serve",))
@@ -118,6 +111,7 @@ def test_the_solver_does_not_crawl_through_source_releases(site, tmp_path):
     assert len(list(tmp_path.glob("built-*"))) == MOST_BUILDS
 
 
+@pytest.mark.soak
 def test_old_source_is_no_way_round_a_conflict_of_wheels(site, tmp_path):
     site.add(source_of("serve", "0.1", tmp_path), wheel("serve", "0.9", ["torch<2"]))
     assert locked(packages=("serve",)).status == "conflict"
@@ -127,9 +121,10 @@ def test_old_source_is_no_way_round_a_conflict_of_wheels(site, tmp_path):
 def test_a_placeholder_is_named(site):
     site.add(wheel("attention", "1.0", ["kernels"]), wheel("kernels", "0.0.0"))
     site.add(wheel("young", "0.0.1", files={"young.py": "pass\n" * 200}))
-    assert list(said(locked(packages=("attention", "young")), "placeholder")) == ["kernels"]
+    assert list(findings_of(locked(packages=("attention", "young")), "placeholder")) == ["kernels"]
 
 
+@pytest.mark.soak
 def test_an_extensions_declared_requirements_are_locked_without_running_it(site, tmp_path):
     site.add(*(wheel(tool, "80.0") for tool in ("setuptools", "wheel", "ninja", "einops")))
     site.add(source_of("kernel", "1.0", tmp_path, requires=["einops", "torch"]))
@@ -141,6 +136,7 @@ def test_an_extensions_declared_requirements_are_locked_without_running_it(site,
     assert "kernel" not in result.files["requirements.txt"] and not list(tmp_path.glob("built-*"))
 
 
+@pytest.mark.soak
 def test_a_conflict_is_short_and_its_whole_text_is_on_request(site, run):
     site.add(*(wheel("serve", f"0.{minor}", [f"torch==1.{minor}"]) for minor in range(1, 30)))
     flags = ("lock", "RTX 3090, torch 2.9.1", "--python", PYTHON, "--source", "pypi", "--package", "serve")
@@ -164,11 +160,13 @@ def test_a_login_page_or_a_redirect_loop_is_an_outside_fault(site, run, answer):
     assert (done.exit_code, done.stdout) == (3, "") and "login" in done.stderr
 
 
+@pytest.mark.soak
 def test_a_project_with_an_empty_page_is_no_login_page(site):
     site.answer = (200, {}, "<h1>Links for torch</h1>")
     assert locked().status == "unavailable"
 
 
+@pytest.mark.soak
 def test_given_requirements_are_tried_for_a_plans_machine(site):
     site.add(wheel("fussy", "1.0", ["torch<2"]), wheel("lib", "1.0"), wheel("lib", "2.0"))
     site.uploaded = {"lib-1.0": "2021-01-01", "lib-2.0": "2024-01-01"}

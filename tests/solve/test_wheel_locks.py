@@ -12,13 +12,9 @@ from cudaplan_service.harvest import pip_settings
 from cudaplan_service.settings import load_settings
 from cudaplan_service.solve.locking import lock
 from cudaplan_service.solve.uv_settings import for_uv
-from tests.support.wheel_site import PYTHON, request, sdist, wheel
+from tests.support.wheel_site import PYTHON, request, sdist, versions, wheel
 
 FLAGS = ("lock", "RTX 3090, torch 2.9.1", "--python", PYTHON, "--source", "pypi")
-
-
-def versions(result):
-    return {package.name: package.version for package in result.packages}
 
 
 def test_pip_itself_installs_the_lock(site, run, tmp_path):

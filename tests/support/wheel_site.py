@@ -14,6 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from cudaplan.model.answer import Request
 from cudaplan_service.settings import load_settings
 from cudaplan_service.solve.contents import read_contents
+from cudaplan_service.solve.locking import lock
 from tests.support.fake_binaries import tarred, zipped
 
 PYTHON = "{}.{}".format(*sys.version_info)
@@ -22,6 +23,18 @@ PYTHON = "{}.{}".format(*sys.version_info)
 def request(**fields):
     given = {"gpus": ("RTX 3090",), "torch": "2.9.1", "python": PYTHON, "sources": ("pypi",)}
     return Request(**given | fields)
+
+
+def locked(**fields):
+    return lock(request(**fields), load_settings(), allow_sdists=True)
+
+
+def versions(result):
+    return {package.name: package.version for package in result.packages}
+
+
+def findings_of(result, code):
+    return {finding.package: finding.message for finding in result.findings if finding.code == code}
 
 
 def _metadata(name, version, requires, python):

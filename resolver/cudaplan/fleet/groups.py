@@ -153,9 +153,9 @@ def _unknown_driver(nodes: tuple[str, ...], gpus: set[Gpu], answer: Answer) -> I
 
 
 def _files(group: Group, answer: Answer, resolver: Resolver) -> Iterator[tuple[str, str]]:
-    from cudaplan.render import FORMATS, file_name, render
+    from cudaplan.render import PLAN_FORMATS, file_name, render
 
-    for format in FORMATS:
+    for format in PLAN_FORMATS:
         with suppress(FileRefusedError):
             yield file_name(format), render(answer, format, resolver)
     yield "nodes.txt", "".join(f"{node}\n" for node in group.nodes)

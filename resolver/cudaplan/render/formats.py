@@ -13,7 +13,15 @@ from cudaplan.render.powershell import powershell_script
 from cudaplan.request.query import read_query
 from cudaplan.resolution import Resolver
 
-FORMATS: dict[str, Callable[[Answer, Plan, Resolver], str]] = {
+
+def _constraints_txt(answer: Answer, plan: Plan, resolver: Resolver) -> str:
+    # No other format needs the packages' modules, which are slow to import.
+    from cudaplan.render.constraints import constraints_txt
+
+    return constraints_txt(answer, plan, resolver)
+
+
+PLAN_FORMATS: dict[str, Callable[[Answer, Plan, Resolver], str]] = {
     "environment.yml": environment_yml,
     "requirements.txt": requirements_txt,
     "pyproject.toml": pyproject_toml,
@@ -22,6 +30,8 @@ FORMATS: dict[str, Callable[[Answer, Plan, Resolver], str]] = {
     "powershell": powershell_script,
     "cmd": cmd_script,
 }
+"""The files that install a plan."""
+FORMATS = PLAN_FORMATS | {"constraints.txt": _constraints_txt}
 _SCRIPT_NAMES = {"sh": "install.sh", "powershell": "install.ps1", "cmd": "install.cmd"}
 
 

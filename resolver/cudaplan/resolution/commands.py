@@ -123,6 +123,11 @@ def with_commands(plan: Plan) -> Plan:
     return replace(plan, commands=install_commands(plan, plan.shell), powershell_commands=powershell)
 
 
+def venv_commands(plan: Plan, shell: Shell) -> list[str]:
+    python = f"python{plan.python or 3}" if shell == "sh" else f"py -{plan.python or 3}"
+    return [f"{python} -m venv {plan.name}", _ACTIVATE[shell].format(plan.name)]
+
+
 def install_commands(plan: Plan, shell: Shell) -> tuple[str, ...]:
     commands = []
     if plan.conda.specs:
@@ -135,8 +140,7 @@ def install_commands(plan: Plan, shell: Shell) -> tuple[str, ...]:
             f"conda activate {name}",
         ]
     elif plan.name:
-        python = f"python{plan.python or 3}" if shell == "sh" else f"py -{plan.python or 3}"
-        commands += [f"{python} -m venv {plan.name}", _ACTIVATE[shell].format(plan.name)]
+        commands += venv_commands(plan, shell)
     if plan.requirements:
         commands.append("pip " + join(pip_install(plan), shell))
     commands += [set_variable(name, value, shell) for name, value in plan.env.items()]

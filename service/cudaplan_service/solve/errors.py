@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cudaplan.errors import OutsideError
+from cudaplan.model.answer import Finding
 
 _MACHINE = re.compile(
     r"No space left on device|Disk quota exceeded|Read-only file system|Input/output error|Stale file handle"
@@ -38,12 +39,15 @@ class UnsolvableError(Exception):
         *,
         pythons: Sequence[str] = (),
         could_compile: bool = False,
+        findings: Sequence[Finding] = (),
     ) -> None:
         super().__init__(summary)
         self.details = details
         """The solver's own text."""
         self.pythons = tuple(pythons)
         """Other Pythons that may do, where the target's is to blame."""
+        self.findings = tuple(findings)
+        """What the rules said, where it solved and they rejected it."""
         self.could_compile = could_compile
         """Whether it might solve with source that has to be compiled."""
 

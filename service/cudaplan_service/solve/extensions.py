@@ -6,7 +6,6 @@ from typing import NamedTuple
 from packaging.requirements import InvalidRequirement, Requirement
 
 from cudaplan.model.versions import normalised
-from cudaplan.resolution.commands import index_lines
 from cudaplan_service.solve.errors import UnsolvableError
 from cudaplan_service.solve.listings import Listings
 from cudaplan_service.solve.problem import PipProblem, Stub
@@ -77,7 +76,7 @@ def _can_be_locked(line: str, listings: Listings) -> bool:
 def _from_address(requirement: Requirement, problem: PipProblem, listings: Listings) -> Extension:
     """A repository's commit, where uv can tell it: most such builds stop without torch."""
     if listings.workspace.allow_sdists:
-        lines = [*index_lines(listings.uv.plan), str(requirement)]
+        lines = [*listings.option_lines, str(requirement)]
         with suppress(BuildError):
             (pin,) = listings.uv.compile(lines, problem.target, "--no-deps", from_source=[requirement.name])
             return Extension(pin.requirement)

@@ -47,12 +47,15 @@ class Listings:
 
     def __init__(self, uv: Uv, option_lines: Iterable[str] = ()) -> None:
         self.uv, self.workspace = uv, uv.workspace
-        self._option_lines = tuple(option_lines)
+        self.option_lines = tuple(option_lines)
         self._releases: dict[str, list[Release]] = {}
         self._contents: dict[str, Contents | None] = {}
         self.incomplete = False
         self.transport = Transport(RetryPolicy(tries=3))
         self.transport.options = _connection_options(self.workspace.runner.environ)
+        mirrors = self.workspace.settings.mirrors
+        for address in filter(None, (mirrors.pypi, mirrors.pytorch_index)):
+            self.transport.add_address(address)
 
     def releases(self, name: str) -> list[Release]:
         """The newest first."""
@@ -92,10 +95,7 @@ class Listings:
     @cached_property
     def _places(self) -> tuple[list[str], list[str]]:
         """The indexes, and the find-links pages and folders."""
-        mirrors = self.workspace.settings.mirrors
-        for address in filter(None, (mirrors.pypi, mirrors.pytorch_index)):
-            self.transport.add_address(address)
-        indexes, flat = self.uv.indexes(self._option_lines)
+        indexes, flat = self.uv.indexes(self.option_lines)
         return [*map(self.transport.add_address, indexes)], [*map(self.transport.add_address, flat)]
 
     @cached_property

@@ -6,8 +6,10 @@ from dataclasses import replace
 from typing import Literal
 
 from cudaplan.model.answer import Answer, Request
+from cudaplan.resolution import Resolver
 from cudaplan_service.settings import Settings
 from cudaplan_service.solve.errors import UnsolvableError
+from cudaplan_service.solve.new_releases import with_new_releases
 from cudaplan_service.solve.result import Lock, PassedOver, describe, digest_of
 from cudaplan_service.solve.retry import Retries
 from cudaplan_service.solve.solution import Solution, commands_for, solve_plan
@@ -44,6 +46,10 @@ def lock(
 
 def lock_answer(answer: Answer, workspace: Workspace) -> Lock:
     """Lock the answer's plan or, where that does not solve, the next that the request leaves room for."""
+    resolver = workspace.settings.resolver
+    if answer.status == "unknown":
+        resolver = with_new_releases(answer, workspace)
+        answer = resolver.resolve(answer.request)
     if not answer.accepted:
         why = _why_no_plan(answer)
         return Lock(
@@ -52,8 +58,9 @@ def lock_answer(answer: Answer, workspace: Workspace) -> Lock:
             plan=answer.plan,
             findings=answer.findings,
             explanation=why,
+            notes=tuple(workspace.notes),
         )
-    attempts = _Attempts(answer, workspace)
+    attempts = _Attempts(answer, resolver, workspace)
     result = attempts.run()
     passed_over = [
         one for one in attempts.passed_over if one.cause == "unavailable" or one.plan != _plan_id(result)
@@ -68,10 +75,11 @@ def _plan_id(lock: Lock) -> str | None:
 
 
 class _Attempts:
-    def __init__(self, first: Answer, workspace: Workspace) -> None:
+    def __init__(self, first: Answer, resolver: Resolver, workspace: Workspace) -> None:
         self.first, self.workspace = first, workspace
-        self.retries = Retries(first.request, workspace)
+        self.retries = Retries(first.request, resolver, workspace)
         self.passed_over: list[PassedOver] = []
+        self._current = first
         self._failure: Lock | None = None
         self._with_old_pins: tuple[int, Lock] | None = None
         """The best lock so far in which named packages are far behind, and how many are."""
@@ -83,9 +91,9 @@ class _Attempts:
         while answer and len(self.passed_over) < MOST_PLANS:
             try:
                 # While another Python may have the wheel, nothing is compiled.
-                solution = self._solve(answer, may_compile=bool(self.first.request.python))
+                answer, solution = self._solve(answer, may_compile=bool(self.first.request.python))
             except UnsolvableError as error:
-                answer = self._after_failure(answer, error)
+                answer = self._after_failure(self._current, error)
             else:
                 if not solution.held_back:
                     return _locked(answer, solution)
@@ -94,14 +102,25 @@ class _Attempts:
             return self._with_old_pins[1]
         if answer := self._with_compiling:
             try:
-                return _locked(answer, self._solve(answer, may_compile=True))
+                return _locked(*self._solve(answer, may_compile=True))
             except UnsolvableError as error:
                 return self._failed(answer, error, "conflict")
         assert self._failure
         return self._failure
 
-    def _solve(self, answer: Answer, *, may_compile: bool) -> Solution:
-        return solve_plan(answer, self.workspace, self.retries.resolver.catalog, may_compile=may_compile)
+    def _solve(self, answer: Answer, *, may_compile: bool) -> tuple[Answer, Solution]:
+        """A dependency that needs planning is added to the request, so the answer may be another."""
+        while True:
+            self._current = answer
+            solution = solve_plan(
+                answer, self.workspace, self.retries.resolver.catalog, may_compile=may_compile
+            )
+            if not (new := [text for text in solution.to_plan if text not in answer.request.packages]):
+                return answer, solution
+            self.workspace.step(f"Planning again with {' and '.join(new)}, which came as a dependency")
+            answer = self.retries.naming(answer, new)
+            if not answer.accepted:
+                raise UnsolvableError(_why_no_plan(answer), findings=answer.findings)
 
     def _after_failure(self, answer: Answer, error: UnsolvableError) -> Answer | None:
         assert answer.plan
@@ -141,7 +160,7 @@ class _Attempts:
             request=answer.request,
             plan=answer.plan,
             target=target_of(answer.plan, answer.request, self.retries.resolver.catalog),
-            findings=answer.findings,
+            findings=(*error.findings, *answer.findings),
             explanation=str(error),
             details=error.details,
         )
@@ -157,7 +176,7 @@ def _locked(answer: Answer, solution: Solution) -> Lock:
         digest=digest_of(solution.files),
         commands=commands_for(solution.plan, solution.files),
         packages=solution.packages,
-        findings=(*answer.findings, *solution.findings),
+        findings=solution.findings,
     )
 
 

@@ -13,10 +13,13 @@ from cudaplan.model.answer import Answer, Plan, Request
 from cudaplan.model.versions import Python, normalised
 from cudaplan.resolution import Resolver
 from cudaplan.resolution.commands import package_name
+from cudaplan.resolution.constraints import fitting_builds, package_bounds, torch_bounds
 from cudaplan_service.solve import conflicts
 from cudaplan_service.solve.errors import UnsolvableError
-from cudaplan_service.solve.solution import build_of, solve_plan, suggest_versions
-from cudaplan_service.solve.uv import BuildError
+from cudaplan_service.solve.listings import Listings
+from cudaplan_service.solve.solution import build_of, problem_of, solve_plan
+from cudaplan_service.solve.uv import BuildError, Uv
+from cudaplan_service.solve.wheels import solve_wheels
 from cudaplan_service.solve.workspace import Workspace
 
 _MOST_PYTHONS = 4
@@ -25,9 +28,8 @@ _MOST_PYTHONS = 4
 class Retries:
     """`request` is the one that was understood, so its empty fields are the open ones."""
 
-    def __init__(self, request: Request, workspace: Workspace) -> None:
-        self.request, self.workspace = request, workspace
-        self.resolver = workspace.settings.resolver
+    def __init__(self, request: Request, resolver: Resolver, workspace: Workspace) -> None:
+        self.request, self.resolver, self.workspace = request, resolver, workspace
         self._tried: set[str] = set()
         self._failed_torch: list[str] = []
 
@@ -56,6 +58,11 @@ class Retries:
         self.resolver = Resolver(_without(answer.plan, resolver.catalog), resolver.mirrors, resolver.sources)
         return self._resolve(answer.request)
 
+    def naming(self, answer: Answer, packages: Sequence[str]) -> Answer:
+        """The answer to the same request with these further packages, whatever its status."""
+        self.request = replace(self.request, packages=(*self.request.packages, *packages))
+        return self.resolver.resolve(replace(answer.request, packages=(*answer.request.packages, *packages)))
+
     def after_conflict(self, answer: Answer, error: UnsolvableError) -> Answer | None:
         """A plan that has not been tried, and that the conflict gives a reason to try."""
         assert answer.plan
@@ -81,12 +88,23 @@ class Retries:
             yield replace(last, python=python)
             yield replace(self.request, python=python)
         named = conflicts.mentions(error.details or "")
-        if self.resolver.catalog.source[plan.source].kind == "conda":
+        if followed := self._tied_to_torch(named, plan):
+            # The facts can find the torch that a GPU package needs, once they are asked for it.
+            self.request = replace(self.request, packages=(*self.request.packages, *followed))
+            yield self.request
+            yield from self._suggested(plan)
+        elif self.resolver.catalog.source[plan.source].kind == "conda":
             yield from self._for_conda(plan, named)
         elif named & {"torch", *(component.name for component in plan.components)} and not isinstance(
             error, BuildError
         ):
             yield from self._suggested(plan)
+
+    def _tied_to_torch(self, named: frozenset[str], plan: Plan) -> list[str]:
+        """The GPU packages in a conflict that the plan does not hold, and that may suit another torch."""
+        planned = {"triton", *(one.name for one in plan.components), *map(_name, self.request.packages)}
+        rows = (self.resolver.catalog.package.get(name) for name in sorted(named - planned))
+        return [row.name for row in rows if row and row.needs_torch and not row.variants and plan.torch]
 
     def _pythons(self, plan: Plan, fitting: Sequence[str]) -> list[str]:
         """The nearest older ones first, as they have the most wheels; then newer ones."""
@@ -109,9 +127,7 @@ class Retries:
         request = self.request
         for python in (plan.python, *self._older_pythons(plan)[:_MOST_PYTHONS]):
             base = replace(request, python=python)
-            if not (answer := self._resolve(base)) or not (
-                versions := suggest_versions(answer, self.workspace)
-            ):
+            if not (answer := self._resolve(base)) or not (versions := self._versions_for(answer)):
                 continue
             packages = tuple(_pinned(text, versions) for text in request.packages)
             named = {*map(_name, (*request.packages, *request.extension_packages))}
@@ -119,6 +135,36 @@ class Retries:
             pinned = replace(base, torch=versions.get("torch", request.torch), packages=packages)
             yield pinned
             yield replace(pinned, packages=(*packages, *(f"{name}=={versions[name]}" for name in followed)))
+
+    def _versions_for(self, answer: Answer) -> dict[str, str] | None:
+        """What uv gives the plan's components within the facts' bounds. PyPI's torch stands for any build of it."""
+        plan, request, catalog = answer.plan, answer.request, self.resolver.catalog
+        assert plan
+        question = self.resolver.understand(request)
+        builds = fitting_builds(question, catalog)
+        names = [package.name for package in question.packages]
+        torches = [catalog.artifact(build) for build in builds]
+        bounds = package_bounds(
+            question.stack._replace(components={}), torches, catalog, every_pairing=False, needed=names
+        )
+        torch = next(torch_bounds(builds, catalog))
+        # What is built afterwards, or stands for a variant, keeps the version that the facts give it.
+        fixed = {
+            *map(_name, plan.extension_packages),
+            *(name for name in names if name in catalog.package),
+        } - {component.name for component in plan.components if component.kind != "source"}
+        wanted = [package.text for package in question.packages if package.name not in fixed]
+        # uv serves the first lines first, as the facts do.
+        problem = problem_of([*wanted, *["torch"] * bool(plan.torch)], plan, request, catalog)
+        lines = (torch.line, *(bound.line for bound in bounds))
+        problem = replace(problem, constraints=lines, may_compile=False, review=False)
+        self.workspace.step(f"Asking uv which versions would fit on Python {plan.python}")
+        try:
+            pins = solve_wheels(problem, Listings(Uv(self.workspace, plan))).packages
+        except UnsolvableError:
+            return None
+        judged = {"torch", *(component.name for component in plan.components)}
+        return {pin.name: Version(pin.version).public for pin in pins if pin.name in judged and not pin.url}
 
     def _for_conda(self, plan: Plan, named: frozenset[str]) -> Iterator[Request]:
         """libmamba's tree names python in nearly every conflict, so the older Python comes first."""

@@ -15,15 +15,19 @@ from cudaplan.errors import OutsideError
 from cudaplan.model.answer import Answer, Finding, Plan, Request
 from cudaplan.resolution.commands import (
     ENVIRONMENT_NAME,
+    LIBRARY_PATH,
     index_lines,
+    library_path,
     package_name,
     pip_lines,
     quote,
     set_variable,
+    venv_commands,
 )
 from cudaplan_service.solve.conda import Conda, CondaPackage, explicit_file
 from cudaplan_service.solve.errors import UnsolvableError
 from cudaplan_service.solve.extensions import Extension, pin_extensions
+from cudaplan_service.solve.judging import Judge, Judged
 from cudaplan_service.solve.listings import Listings
 from cudaplan_service.solve.problem import HeldBack, PipProblem, PipSolution, Stub
 from cudaplan_service.solve.result import (
@@ -38,7 +42,6 @@ from cudaplan_service.solve.result import (
 )
 from cudaplan_service.solve.target import needing_glibc, target_of
 from cudaplan_service.solve.uv import PipPackage, Uv, hashed_file
-from cudaplan_service.solve.wheels import solve_wheels
 from cudaplan_service.solve.workspace import Workspace
 
 
@@ -50,6 +53,8 @@ class Solution(NamedTuple):
     packages: tuple[Package, ...]
     findings: tuple[Finding, ...]
     held_back: dict[str, HeldBack]
+    to_plan: tuple[str, ...]
+    """Dependencies that have to be planned, after which this solution is void."""
 
 
 def build_of(plan: Plan, catalog: Catalog) -> Build:
@@ -115,10 +120,11 @@ def solve_plan(
     if plan.extension_packages:
         extensions = pin_extensions(replace(problem, lines=plan.extension_packages), listings)
         problem = replace(problem, stubs=tuple(one.stub for one in extensions if one.stub))
-    wheels = PipSolution(packages=(), target=problem.target)
+    wheels, findings, to_plan = Judged(PipSolution(packages=(), target=problem.target), answer.findings)
     if plan.requirements or any(stub.requires for stub in problem.stubs):
         conda_has = dict(_python_libraries(from_conda)) if torch_from_conda else {}
-        wheels = solve_wheels(beside_conda(problem, from_conda, catalog) if conda_has else problem, listings)
+        problem = beside_conda(problem, from_conda, catalog) if conda_has else problem
+        wheels, findings, to_plan = Judge(answer, listings, catalog).solve(problem)
         wheels = replace(wheels, packages=tuple(pin for pin in wheels.packages if pin.name not in conda_has))
         if plan.torch and not torch_from_conda:
             check_wheel_torch(build_of(plan, catalog), wheels.packages)
@@ -134,34 +140,10 @@ def solve_plan(
         wheels.target,
         {name: f"{HEADER}\n{text}" for name, text in files.items()},
         listed(from_conda, wheels.packages),
-        wheels.findings,
+        findings,
         wheels.held_back,
+        to_plan,
     )
-
-
-def suggest_versions(answer: Answer, workspace: Workspace) -> dict[str, str] | None:
-    """The versions that uv gives the plan's components when they are as free as the request leaves them."""
-    plan, request, resolver = answer.plan, answer.request, workspace.settings.resolver
-    assert plan
-    torch = [f"torch{request.torch or ''}"] * bool(plan.torch)
-    # uv serves the first lines first, as the facts do.
-    problem = problem_of([*request.packages, *torch], plan, request, resolver.catalog)
-    releases = [
-        f"!={release}"
-        for release in resolver.catalog.releases
-        if not resolver.resolve(replace(request, torch=f"=={release}")).accepted
-    ]
-    newest = f"<={max(resolver.catalog.releases)}"
-    problem = replace(
-        problem, constraints=("torch" + ",".join([newest, *releases]),), may_compile=False, review=False
-    )
-    workspace.step(f"Asking uv which versions would fit on Python {plan.python}")
-    try:
-        pins = solve_wheels(problem, Listings(Uv(workspace, plan))).packages
-    except UnsolvableError:
-        return None
-    judged = {"torch", *(component.name for component in plan.components)}
-    return {pin.name: Version(pin.version).public for pin in pins if pin.name in judged and not pin.url}
 
 
 def listed(from_conda: Sequence[CondaPackage], from_pip: Sequence[PipPackage]) -> tuple[Package, ...]:
@@ -232,6 +214,8 @@ def commands_for(plan: Plan, files: dict[str, str]) -> tuple[str, ...]:
             f"conda create --name {name} --file {CONDA_FILE}",
             f"conda activate {name}",
         ]
+    elif plan.name:
+        commands += venv_commands(plan, plan.shell)
     if PIP_FILE in files:
         commands.append(f"pip install --no-deps --require-hashes -r {PIP_FILE}")
     commands += [set_variable(variable, value, plan.shell) for variable, value in plan.env.items()]
@@ -242,4 +226,6 @@ def commands_for(plan: Plan, files: dict[str, str]) -> tuple[str, ...]:
         commands.append(
             f"pip install --no-build-isolation --no-cache-dir --no-binary {names} -r {EXTENSIONS_FILE}"
         )
+    if any(need.name == LIBRARY_PATH for need in plan.prerequisites):
+        commands.append(library_path(plan.shell))
     return tuple(commands)

@@ -90,9 +90,10 @@ class BuildError(UnsolvableError):
 
 
 class Uv:
-    def __init__(self, workspace: Workspace, plan: Plan) -> None:
-        self.workspace, self.plan = workspace, plan
-        self._variables, self._flags = for_uv(workspace.runner.environ, plan.index_url)
+    def __init__(self, workspace: Workspace, plan: Plan | None = None) -> None:
+        self.workspace = workspace
+        index_url = plan.index_url if plan else workspace.mirrors.pypi
+        self._variables, self._flags = for_uv(workspace.runner.environ, index_url)
         self._builders: dict[str, str] = {}
         self.caveats: list[str] = []
         """Notes that hold for its solutions, also when those come from the cache."""
@@ -181,14 +182,14 @@ class Uv:
         python = target.python
         if python.endswith("t"):
             # uv takes the free-threaded ABI only from a real interpreter.
-            return ["--python", str(self._python(python))]
+            return ["--python", str(self.python(python))]
         return ["--python", self._builder(target) if builds else sys.executable, "--python-version", python]
 
     def _builder(self, target: TargetMachine) -> str:
         """The Python that runs build code: setup.py may choose its requirements by the Python that runs it."""
         if target.python not in self._builders:
             try:
-                self._builders[target.python] = str(self._python(target.python))
+                self._builders[target.python] = str(self.python(target.python))
             except FetchError as error:
                 self._builders[target.python] = sys.executable
                 self.caveat(
@@ -197,7 +198,8 @@ class Uv:
                 )
         return self._builders[target.python]
 
-    def _python(self, version: str) -> Path:
+    def python(self, version: str) -> Path:
+        """An interpreter of this version, or the prefix of one that was fetched."""
         if version == "{}.{}".format(*sys.version_info) + "t" * ("t" in getattr(sys, "abiflags", "")):
             return Path(sys.executable)
         specs = [f"python={version.removesuffix('t')}", *["python-freethreading"] * version.endswith("t")]

@@ -16,7 +16,8 @@ from cudaplan_service.cli.resolver import load_resolver
 @local_option
 @click.option(
     "--format",
-    help="Print a file: environment.yml, requirements.txt, pyproject.toml, Dockerfile, sh, powershell or cmd.",
+    help="Print a file: environment.yml, requirements.txt, pyproject.toml, constraints.txt, Dockerfile, "
+    "sh, powershell or cmd.",
 )
 @server_option
 @json_option
