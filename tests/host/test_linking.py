@@ -9,7 +9,9 @@ from functools import cache
 
 import pytest
 
-from tests.support import nvidia_smi
+from cudaplan.catalog.packages import release
+from cudaplan_service.host import gpu_packages
+from tests.support import fake_binaries, nvidia_smi
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and a C compiler"
@@ -53,7 +55,7 @@ def compile_library(tmp_path_factory):
 class Environment:
     """A torch that needs cuSPARSE, which needs nvJitLink, as torch 2.5's wheels do."""
 
-    def __init__(self, prefix, compile_library, release="2.5.1"):
+    def __init__(self, prefix, compile_library):
         self.prefix, self.compile = prefix, compile_library
         self.site = prefix / "lib/python3.11/site-packages"
         link = self.put("nvidia/cusparse/lib/libnvJitLink.so.12", defines=("link_12_1", "link_12_4"))
@@ -66,8 +68,8 @@ class Environment:
         rpath = (f"-Wl,-rpath,$ORIGIN:$ORIGIN/lib:{NVIDIA},--disable-new-dtags",)
         self.torch = self.put("torch/lib/libtorch_cpu.so", defines=(OLD,), needs=(sparse,), flags=rpath)
         self.put("torch/_C.cpython-311-x86_64-linux-gnu.so", needs=(self.torch,), flags=rpath)
-        (self.site / "torch/version.py").write_text(f"__version__ = '{release}'\ncuda = '12.4'\n")
-        (self.site / f"torch-{release}.dist-info").mkdir()
+        (self.site / "torch/version.py").write_text("__version__ = '2.5.1'\ncuda = '12.4'\n")
+        (self.site / "torch-2.5.1.dist-info").mkdir()
 
     def put(self, path, **options):
         library = self.compile(os.path.basename(path), **options)
@@ -164,6 +166,27 @@ def test_a_library_that_is_installed_where_the_loader_does_not_look_is_a_warning
     )
     monkeypatch.setenv("LD_LIBRARY_PATH", str(env.site / "nvidia/fft/lib"))
     assert (env.real_error("ops/_ops.so"), warned(doctor())) == ("", [])
+
+
+@pytest.mark.parametrize(
+    ("absent", "verdict"), [("libcufft.so.99", "unknown"), ("libcudnn.so.99", "fault"), (None, "clean")]
+)
+def test_a_library_that_is_opened_by_name_is_looked_for_too(env, doctor, monkeypatch, absent, verdict):
+    shutil.rmtree(env.site / "torch")
+    (env.site / "torch-2.5.1.dist-info").rmdir()
+    (env.site / "cupy_cuda12x-14.3.0.dist-info").mkdir()
+    (env.site / "cupy_cuda12x-14.3.0.dist-info/RECORD").write_text("cupy/cuda/cub.so,,")
+    (env.site / "cupy/cuda").mkdir(parents=True)
+    (env.site / "cupy/cuda/cub.so").write_bytes(fake_binaries.elf("sm_80"))
+    links = ("libcufft.so.99", "libcudnn.so.99")
+    monkeypatch.setattr(gpu_packages, "release", lambda *question: release(*question)._replace(links=links))
+    for name in set(links) - {absent}:
+        env.put(f"nvidia/any/lib/{name}")
+    result = doctor()
+    assert (result["verdict"], warned(result)) == (
+        verdict,
+        [("library_missing", "cupy-cuda12x")] * bool(absent),
+    )
 
 
 def test_a_library_that_is_too_old_is_named(env, doctor):

@@ -184,6 +184,7 @@ def test_inplace_abn_builds_from_the_script_at_the_first_try(tmp_path, monkeypat
         pytest.skip("needs nvcc")
     answer = cudaplan.resolve(
         "RTX 3090",
+        torch="<2.15",
         extension_packages=["inplace_abn"],
         nvcc=printed.partition("release ")[2].partition(",")[0],
         python="{}.{}".format(*sys.version_info),

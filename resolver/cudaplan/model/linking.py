@@ -1,5 +1,7 @@
 """What the dynamic loader would run into in an installed environment, as found by reading its files."""
 
+from typing import Literal
+
 from cudaplan.model.details import Details
 
 
@@ -24,6 +26,8 @@ class MissingLibrary(LoadFailure):
     needed: str
     other_versions: tuple[str, ...]
     """Files of the environment that differ from `needed` only in their version."""
+    when: Literal["loading", "any use", "some uses"] = "loading"
+    """The last two are for a library that is opened by name, as the facts say, and is in no DT_NEEDED entry."""
 
 
 class LibraryOffPath(LoadFailure):

@@ -67,10 +67,11 @@ def examine(env: Path | None, request: Request, resolver: Resolver) -> Diagnosis
         return replace(result, summary=f"There is no torch in {shown(str(environment.prefix), 300)}.")
     if result.verdict == "unknown" and not result.stack.gpus:
         return replace(result, summary="No GPU was found, so nothing was judged against one.")
-    if result.verdict == "clean" and any(
-        (finding.code, finding.severity) == ("not_known", "warning") for finding in result.findings
-    ):
+    doubts = {finding.code for finding in result.findings if finding.severity == "warning"}
+    if result.verdict == "clean" and "not_known" in doubts:
         return replace(result, verdict="unknown", summary=_NOT_ALL_JUDGED)
+    if result.verdict == "clean" and doubts & {"library_missing", "library_shadowed", "torch_mismatch"}:
+        return replace(result, verdict="unknown", summary="No fault is certain, but a library may not load.")
     return result
 
 
@@ -81,7 +82,7 @@ def _stack(host: Host, environment: Environment, needs: frozenset[Way]) -> Stack
         machine="aarch64" if host.machine == "aarch64" else "x86_64",
         python=environment.python,
         components={"torch": Component.of(torch)} if torch else {},
-        needs=needs,
+        needs=needs if torch else frozenset(["eager"]),
         uses_torch=bool(torch),
     )
 

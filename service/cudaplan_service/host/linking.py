@@ -26,6 +26,8 @@ _DRIVER_LIBRARY = re.compile(r"lib(cuda|nvcuvid|nvoptix|nvidia-[\w-]+)\.so")
 _RUNTIME_LIBRARY = re.compile(
     r"lib(cudart|cublas(Lt)?|cudnn\w*|cufft|cupti|curand|cusolver|cusparse|nccl|nvJitLink|nvrtc|c10\w*|torch\w*)\.so"
 )
+# Of the libraries that a package opens by name, the others serve only some functions, as cuFFT does in CuPy.
+_ALWAYS_OPENED = ("libcublas", "libcudnn", "libnvrtc")
 # From here on, torch loads these from NVIDIA's wheels by their paths, since LD_LIBRARY_PATH used to shadow them.
 _PRELOADS_SINCE, _PRELOADED = Version("2.6"), ("libnvJitLink.so", "libnvrtc.so")
 
@@ -99,10 +101,10 @@ class LinkCheck:
         )
         if not package.each_needed and all(map(_is_off_path, best)):
             # It may keep a library for each torch or GPU. Another that fails matters only if it has kernels.
-            found = list(map(_inessential, found)) if package.code else best
+            found = [_changed(one, essential=False) for one in found] if package.code else best
         if not (package.named or package.catalogued):
             # Such as a video decoder without FFmpeg: it may never be used, and is no matter of CUDA.
-            found = [_inessential(one) if _lacks_other_library(one) else one for one in found]
+            found = [_changed(one, essential=False) if _lacks_other_library(one) else one for one in found]
         found += self._not_found_by_name(package)
         if package.finds_runtime:
             found = [one for one in found if not _is_off_path(one)]
@@ -142,7 +144,13 @@ class LinkCheck:
             ]
             # It still works on the CPU, which may be all that it is there for beside a torch.
             essential = package.essential and (package.named or not self.has_torch)
-            yield from self._unmet(package.installed, links, essential)
+            for failure in self._unmet(package.installed, links, essential):
+                if not isinstance(failure, linking.MissingLibrary):
+                    yield failure
+                elif failure.needed.startswith(_ALWAYS_OPENED):
+                    yield _changed(failure, when="any use")
+                else:
+                    yield _changed(failure, when="some uses", essential=False)
 
     def _undefined(
         self, package: GpuInstall, library: SharedObject, process: Process
@@ -209,9 +217,8 @@ def _is_off_path(failure: linking.LoadFailure) -> bool:
     return isinstance(failure, linking.LibraryOffPath)
 
 
-def _inessential(failure: linking.LoadFailure) -> linking.LoadFailure:
-    fields: dict[str, Any] = vars(failure) | {"essential": False}
-    return type(failure)(**fields)
+def _changed(failure: linking.LoadFailure, **fields: Any) -> linking.LoadFailure:
+    return type(failure)(**vars(failure) | fields)
 
 
 def _lacks_other_library(failure: linking.LoadFailure) -> bool:

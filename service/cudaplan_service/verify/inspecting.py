@@ -11,6 +11,7 @@ from cudaplan.errors import OutsideError
 from cudaplan.model.artifact import Artifact
 from cudaplan.model.details import AboutCode
 from cudaplan.model.hardware import Target
+from cudaplan.model.issue import Issue
 from cudaplan.model.linking import MissingLibrary, UndefinedSymbols
 from cudaplan.rules import judge
 from cudaplan.rules.binary import spell
@@ -81,19 +82,18 @@ def inspect_packages(context: Context) -> list[str]:
     context.fail_on(judgement, (issue for issue in issues if issue.code in _CANNOT_RUN))
     for issue in issues:
         name = issue.component or ""
-        is_unusable = isinstance(issue.details, MissingLibrary | UndefinedSymbols) or (
-            issue.optional and issue.code in _CANNOT_RUN
-        )
-        if (
-            is_unusable
-            and issue.risky
-            and name in context.tasks
-            and not packages[name].artifact.optional_code
-        ):
+        if _is_unusable(issue) and name in context.tasks and not packages[name].artifact.optional_code:
             context.tasks[name] = replace(context.tasks[name], skip=judgement.findings([issue])[0].message)
     doubtful = {issue.component for issue in issues if isinstance(issue.details, AboutCode)}
     read = [name for name, package in packages.items() if package.code and name not in doubtful]
     return [f"{', '.join(read)} hold{'' if read[1:] else 's'} machine code for the GPU"] if read else []
+
+
+def _is_unusable(issue: Issue) -> bool:
+    """Whether the issue stops a package that the rest runs without, so that its check would tell nothing new."""
+    if isinstance(issue.details, MissingLibrary):
+        return issue.details.when != "some uses"
+    return isinstance(issue.details, UndefinedSymbols) or (issue.optional and issue.code in _CANNOT_RUN)
 
 
 def jit(context: Context) -> str:

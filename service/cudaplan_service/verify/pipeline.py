@@ -33,8 +33,12 @@ def _solve(context: Context) -> str:
     if context.options.env:
         raise NotRunError("The environment already exists.")
     # Late, so that an existing environment can be verified where no solver is installed.
-    from cudaplan_service.verify.installing import solve
-
+    try:
+        from cudaplan_service.verify.installing import solve
+    except ModuleNotFoundError as error:
+        raise OutsideError(
+            f"This copy of cudaplan lacks {error.name}, so it can verify only with --env."
+        ) from None
     return solve(context)
 
 

@@ -36,6 +36,9 @@ def words(issue: Issue, stack: Stack, catalog: Catalog) -> Words:
             )
         case linking.MissingLibrary(needed=needed, other_versions=others):
             message = f"{name} cannot load: {fault.library} needs {needed}, which is nowhere to be found."
+            if fault.when != "loading":
+                part = "to use the GPU" if fault.when == "any use" else "for some of its functions"
+                message = f"{name} opens {needed} {part}, and it is nowhere to be found."
             holder = _runtime_wheel(needed, component, catalog) or f"the package that holds {needed}"
             if others:
                 return (
