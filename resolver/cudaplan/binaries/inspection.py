@@ -132,6 +132,9 @@ def _file(
 def _optional_findings(
     package: Distribution, optional: list[Library], verdict: PackageVerdict, stack: Stack, catalog: Catalog
 ) -> Iterator[Finding]:
+    row = catalog.main_library(package.name, package.version)
+    if row and row.gpu_code == "none":
+        return  # What code it holds is NVIDIA's, such as the CUPTI in Triton.
     failing = {gpu for finding in verdict.findings if finding.severity == "error" for gpu in finding.gpus}
     for gpu in stack.gpus:
         names = [library.name for library in optional if _general_runs(library, gpu, stack, catalog) == "no"]

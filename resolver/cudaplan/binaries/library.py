@@ -17,6 +17,8 @@ from cudaplan.binaries.units import general_targets, majority_targets
 from cudaplan.errors import InputError, shown
 from cudaplan.model.hardware import Target
 
+TORCH_LINK = re.compile(r"(lib)?(torch|c10|caffe2)[._]")
+"""The names by which an extension links to torch."""
 _TORCH_LIBRARY = re.compile(r"(lib)?(torch|torch_cuda(_cpp|_cu)?|caffe2_gpu)\.(so|dll)(\.[0-9.]+)?")
 _GENCODE_START = b"-gencode;arch=compute_"
 _GENCODE = re.compile(rb"(?:-gencode;arch=compute_[0-9]+[af]?,code=(?:sm|compute)_[0-9]{2,3}[af]?;?)+")
@@ -87,7 +89,7 @@ class Library:
     def is_extension(self) -> bool:
         """Whether it was built against torch, and is no part of it."""
         ours = re.match(r"(lib)?(torch_(cuda|nvshmem|python|cpu)|torch\.|c10|caffe2)", self.name)
-        return not ours and any(re.match(r"(lib)?(torch|c10|caffe2)[._]", name) for name in self.needed)
+        return not ours and any(map(TORCH_LINK.match, self.needed))
 
     @property
     def cuda_major(self) -> int | None:

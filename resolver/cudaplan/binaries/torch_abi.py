@@ -3,12 +3,11 @@
 import re
 from typing import Literal
 
-from cudaplan.binaries.library import Library
+from cudaplan.binaries.library import TORCH_LINK, Library
 from cudaplan.binaries.symbols import read_shared_object
 
 TorchAbi = Literal["none", "stable", "unstable"]
 
-_TORCH_LIBRARY = re.compile(r"(lib)?(torch|c10|caffe2)[._]")
 # A C++ name in one of torch's namespaces, as gcc mangles it.
 _TORCH_CXX = re.compile(r"_Z(?:T[HISVW]|GV)?Z?N[KRO]*(?:2at|3c10|5torch|6caffe2)")
 
@@ -18,7 +17,7 @@ def torch_abi(path: str, library: Library) -> tuple[TorchAbi | None, bool | None
 
     The stable ABI is plain C (`aoti_torch_*`, `torch_*`), and holds for later releases of torch.
     """
-    if not any(map(_TORCH_LIBRARY.match, library.needed)):
+    if not any(map(TORCH_LINK.match, library.needed)):
         return "none", None
     if not (shared := read_shared_object(path)):
         return _of_dll(path), None
@@ -38,7 +37,7 @@ def _of_dll(path: str) -> TorchAbi | None:
             names = [
                 it.name
                 for dll in dlls
-                if _TORCH_LIBRARY.match(dll.dll.decode("latin-1"))
+                if TORCH_LINK.match(dll.dll.decode("latin-1"))
                 for it in dll.imports
             ]
     except pefile.PEFormatError:
