@@ -222,3 +222,17 @@ def test_a_bad_order_is_refused_before_any_request(site, run, options, message):
 def test_an_index_without_torch_says_so(run):
     with pytest.raises(OutsideError, match="has no torch wheels"):
         run()
+
+
+def test_a_torch_build_records_its_gpu_dependencies_its_abi_and_the_day(site, run, tmp_path):
+    requires = ["nvidia-cudnn-cu12==9.1.0.70; platform_system == 'Linux'", "triton==3.4.0", "sympy"]
+    c10 = {"torch/lib/libc10.so": fake.elf(imports=["_ZN3c105ErrorC1ENSt7__cxx1112basic_stringIcEE"])}
+    site.add_wheel(*fake.torch_wheel(requires=requires, other=c10))
+    assert "harvests.csv" not in run(os="linux").rows
+    assert run().rows["harvests.csv"] == 1
+    (build,) = (row for row in load_site(tmp_path / "site").builds if row.source == "lab")
+    assert (build.requires, build.cudnn, build.cxx11) == (
+        ("nvidia-cudnn-cu12==9.1.0.70", "triton==3.4.0"),
+        9,
+        True,
+    )
