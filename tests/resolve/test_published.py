@@ -1,6 +1,7 @@
 """Plans name only files that exist."""
 
 from functools import cache
+from itertools import product
 
 import pytest
 from packaging.requirements import Requirement
@@ -11,9 +12,13 @@ from pypi_simple import ACCEPT_JSON_PREFERRED, ProjectPage
 from cudaplan import resolve
 from cudaplan.catalog import shipped
 from cudaplan.model.versions import Python
+from cudaplan.request.question import make_request
+from cudaplan.resolution import Resolver
+from cudaplan.resolution.choice import best
 from cudaplan_service.harvest import addresses
 from cudaplan_service.harvest.transport import RetryPolicy, Transport
 
+RESOLVER = Resolver(shipped())
 INDEX = shipped().source["pytorch-index"].address
 
 
@@ -51,6 +56,12 @@ def test_triton_for_arm_comes_from_the_index_while_pypi_lacks_it():
     assert not any("triton" in link for link in resolve("H100 torch 2.7.1+cu128").plan.find_links)
 
 
+def planned(**fields):
+    """The plan, if there is one, without the explanations and alternatives that take longer."""
+    if candidate := best(RESOLVER.understand(make_request(fields)), shipped()):
+        yield RESOLVER.plan(candidate)
+
+
 def every_pip_plan():
     """For each build that pip can install and each of its Pythons: alone, with each companion, and with each need."""
     catalog = shipped()
@@ -72,11 +83,18 @@ def every_pip_plan():
         }
         for python in (None, *catalog.artifact(build).pythons):
             for extra in extras:
-                answer = resolve(
+                yield from planned(
                     gpus=[gpu.sm], machine=build.machine, python=python and str(python), **fields, **extra
                 )
-                if answer.plan:
-                    yield answer.plan
+
+
+def plans_with_packages():
+    """Each catalogued package on each platform, on a new and an old host, at its newest and its oldest."""
+    platforms = [{}, {"os": "windows"}, {"machine": "aarch64"}]
+    for name, platform, host, prefer in product(
+        shipped().package, platforms, ("H100", "sm_70 driver 535", "sm_80 driver 470"), ("newest", "oldest")
+    ):
+        yield from planned(query=host, packages=[name], prefer=prefer, **platform)
 
 
 @cache
@@ -104,7 +122,7 @@ def test_pypi_has_a_wheel_for_every_pin_that_any_plan_takes_from_it():
 
     pins = {
         (text, plan.python, plan.os, plan.machine)
-        for plan in every_pip_plan()
+        for plan in (*every_pip_plan(), *plans_with_packages())
         for text in plan.requirements
         if plan.python and not any(link.endswith(f"/{Requirement(text).name}/") for link in plan.find_links)
     }
