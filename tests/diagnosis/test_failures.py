@@ -1,4 +1,7 @@
-"""Public reports of every kind of failure, retold and labelled by a model; only the programs' lines are verbatim."""
+"""Failures of every kind, written and labelled by a model.
+
+failures.jsonl retells public reports. more_failures.jsonl is made up around lines that the programs print.
+"""
 
 import json
 from pathlib import Path

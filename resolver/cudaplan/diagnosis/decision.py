@@ -272,7 +272,7 @@ class Decision:
             return found._replace(
                 confirmed=failure.weight == "fault" and is_alone and not any(p for _, p in tried)
             )
-        if failure.weight != "fault" and not setup.clues.best("blamed"):
+        if failure.weight != "fault" and not setup.clues.best("blamed") and not failure.is_standalone:
             return None
         if owner and is_torchs and owner.certain:
             return self._blame_torch(

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from cudaplan.credentials import redact_addresses
 from cudaplan.diagnosis.dockerfile import INSTRUCTIONS, expand_variables, unused_lines
-from cudaplan.diagnosis.own_output import advice_lines
+from cudaplan.diagnosis.own_output import advice_lines, as_printed
 from cudaplan.diagnosis.result import Document, Quote
 from cudaplan.errors import InputError
 from cudaplan.model.project import Entry, Index, Project, ProjectFile, Source
@@ -56,7 +56,7 @@ class CleanDocument:
 
     def __init__(self, document: Document) -> None:
         self.name = _UNSEEN.sub("", " ".join(document.name.split()))[:_QUOTE_WIDTH]
-        text = _cleaned(document.text)
+        text = _cleaned(as_printed(document.text))
         self.project = _as_project(text)
         text = _SPACES.sub("  ", text)
         self.kind = self.project.files[0].format if self.project else _kind(text)

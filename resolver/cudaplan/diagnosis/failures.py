@@ -117,6 +117,7 @@ def _as_failure(symptom: Symptom, owners: Owners, clues: Clues) -> Failure | Non
         "gpu_package": lambda: kind != "other",
         "build": lambda: blocks.in_build_log(place),
         "image_build": lambda: blocks.in_image_build(place),
+        "own_output": lambda: clues.best("own_output"),
         "container": lambda: clues.best("container"),
     }
     return Failure(signature, details, place, weight, owner) if holds[signature.within]() else None

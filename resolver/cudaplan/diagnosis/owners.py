@@ -11,7 +11,7 @@ from cudaplan.diagnosis.clues import Clues, Place, Symptom
 from cudaplan.diagnosis.names import TORCH, Kind, Owner, names
 from cudaplan.diagnosis.tables import compiled
 
-_FILE = re.compile(r"(?<![^\s'\"(\[=])[^\s'\"(\[=]{1,300}?\.(so|pyd|dll|dylib|cuh?|h|cc|cpp|py)(?![a-z])")
+_FILE = re.compile(r"(?<![^\s'\"(\[{=])[^\s'\"(\[{=]{1,300}?\.(so|pyd|dll|dylib|cuh?|h|cc|cpp|py)(?![a-z])")
 _BINARIES = ("so", "pyd", "dll", "dylib")
 _SYSTEM_LIBRARY = re.compile(r"lib(?:c|m|cuda|stdc\+\+|torch\w*|c10\w*|nvidia-ml)\.so|nvcuda\.dll")
 _INSTALLED = re.compile(r".*(?:site|dist)-packages/+(?:[^/]+\.egg/)?([^/]+)")
@@ -37,6 +37,12 @@ class Owners:
         self._clues, self._names = clues, names(catalog)
 
     def of(self, symptom: Symptom) -> Owner | None:
+        owner = self._of(symptom)
+        carriers = owner.row.carried_by if owner and owner.row else ()
+        carrier = next((one for one in self._mentions[0] if one.name in carriers), None) if carriers else None
+        return carrier._replace(certain=owner.certain) if owner and carrier else owner
+
+    def _of(self, symptom: Symptom) -> Owner | None:
         """The surest sign wins: the line itself, then the build or the traceback that it ends, then the text."""
         signature = symptom.signature
         if signature.culprit and (fixed := self._names.find(signature.culprit)):
@@ -48,6 +54,9 @@ class Owners:
         if signature.way == "extensions" and not runs_kernel and blocks.in_build_log(symptom.place):
             found = [*self._being_built(symptom.place), *found]
         found += self._in_traceback(symptom.place, runs_kernel)
+        if signature.way == "extensions":
+            # torch's headers and its build helpers stand in every extension's errors.
+            found = [owner for owner in found if owner.kind != "torch"]
         best = next((owner for owner in found if owner.name and owner.kind != "other"), None)
         if any(not owner.name for owner in found):
             # Something compiled raised it; a name is taken from wherever there is one.
@@ -58,7 +67,8 @@ class Owners:
                 return best
             return named._replace(kind=_compiled(named), certain=True) if named else Owner("", "extension")
         is_library = signature.cause in ("library_missing", "library_shadowed")
-        return best or self._mentioned(is_library) or next(iter(found), None)
+        listed = self._listed_framework() if is_library else None
+        return best or self._mentioned(is_library) or listed or next(iter(found), None)
 
     def of_traceback(self, place: Place) -> Owner | None:
         return next(self._in_traceback(place, runs_kernel=False), None)
@@ -137,6 +147,12 @@ class Owners:
             if owner.kind == "extension" or (owner.is_standalone and (any_kind or count > of_torch)):
                 return owner._replace(certain=False)
         return None
+
+    def _listed_framework(self) -> Owner | None:
+        """Where only one is installed."""
+        listed = {self._names.find(clue.facts["package"]) for clue in self._clues.all("package")}
+        frameworks = [owner for owner in listed if owner and owner.is_standalone]
+        return frameworks[0]._replace(certain=False) if len(frameworks) == 1 else None
 
     @cached_property
     def _mentions(self) -> tuple[Counter[Owner], int]:

@@ -69,7 +69,15 @@ class Signature:
     wrong, `context` only that a way is in use, and `harmless` nothing."""
     way: Way
     within: Literal[
-        "", "torch", "extension", "standalone", "gpu_package", "build", "image_build", "container"
+        "",
+        "torch",
+        "extension",
+        "standalone",
+        "gpu_package",
+        "build",
+        "image_build",
+        "container",
+        "own_output",
     ] = ""
     """The row holds only for an owner of this kind, or in this setting."""
     anchors: str
@@ -119,6 +127,8 @@ class KnownOwner:
     """The first two run beside torch, a framework has a CUDA of its own, and a program is not Python."""
     spellings: tuple[str, ...] = ()
     """Beyond those of its recipe."""
+    carried_by: tuple[str, ...] = ()
+    """Owners that hold a copy of it, whose errors then bear its name."""
     requirement: str = ""
     """What installs its GPU build, where the facts name no release."""
     replaces: tuple[str, ...] = ()

@@ -5,14 +5,14 @@ from typing import Literal, NoReturn
 
 import click
 
-from cudaplan.diagnosis.own_output import STACK_HEADING
-from cudaplan.diagnosis.result import Diagnosis, StackSeen
+from cudaplan.diagnosis.own_output import STACK_HEADING, stack_lines
+from cudaplan.diagnosis.result import Diagnosis
+from cudaplan.serialize import to_dict
 from cudaplan_service.cli.output import (
     build_label,
     echo_json,
     echo_lines,
     finding_lines,
-    gpu_label,
     heading,
     plan_lines,
 )
@@ -45,7 +45,7 @@ def diagnosis_lines(result: Diagnosis) -> Iterator[str]:
     if further := [finding for finding in result.findings if finding.message not in result.summary]:
         yield heading("Also" if result.cause else "Findings")
         yield from finding_lines(further)
-    if read := list(_stack_lines(result.stack)):
+    if read := list(stack_lines(to_dict(result.stack))):
         yield heading(STACK_HEADING)
         yield from read
     if result.missing:
@@ -55,23 +55,3 @@ def diagnosis_lines(result: Diagnosis) -> Iterator[str]:
     if result.plan:
         yield heading(f"A setup that works: {build_label(result.plan)}")
         yield from plan_lines(result.plan)
-
-
-def _stack_lines(stack: StackSeen) -> Iterator[str]:
-    def joined(*parts: str | None) -> str:
-        return ", ".join(filter(None, parts))
-
-    build = "CPU only" if stack.cpu_only else stack.cuda and f"built with CUDA {stack.cuda}"
-    python = stack.python and f"Python {stack.python}"
-    rows = [
-        *(("GPU", gpu_label(gpu)) for gpu in stack.gpus),
-        ("driver", joined(stack.driver, stack.driver_cuda and f"implements CUDA {stack.driver_cuda}")),
-        ("torch", joined(stack.torch, build, (stack.targets and "holds " + " ".join(stack.targets)) or None)),
-        ("toolkit", joined(stack.nvcc and f"nvcc {stack.nvcc}", stack.compiler)),
-        ("arch list", "not set" if stack.arch_list == "" else stack.arch_list),
-        *(("extension", f"{built.name} holds {' '.join(built.targets)}") for built in stack.extensions),
-        ("packages", " ".join(f"{name}=={version}" for name, version in stack.packages.items())),
-        ("system", joined(stack.os, stack.machine, python, stack.glibc and f"glibc {stack.glibc}")),
-        *(("assumed", why) for why in stack.assumed.values()),
-    ]
-    yield from (f"  {name:<10} {value}" for name, value in rows if value)

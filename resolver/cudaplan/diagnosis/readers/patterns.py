@@ -124,7 +124,7 @@ class Patterns:
 def _spans(match: re.Match[str]) -> Spans:
     """`cuda_2` is `cuda` again."""
     groups = match.groupdict().items()
-    return {name.rstrip("_23"): match.span(name) for name, value in groups if value is not None}
+    return {name.rstrip("_234"): match.span(name) for name, value in groups if value is not None}
 
 
 def _is_doubted(match: re.Match[str]) -> bool:

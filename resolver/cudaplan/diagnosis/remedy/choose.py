@@ -16,9 +16,11 @@ from cudaplan.diagnosis.remedy import (
     ties,
 )
 from cudaplan.diagnosis.remedy.case import SHELLS, Case, joined
+from cudaplan.diagnosis.remedy.files import edited
 from cudaplan.diagnosis.replan import differs, replan
 from cudaplan.diagnosis.result import Remedy
 from cudaplan.model.answer import Finding, Plan
+from cudaplan.rules.limits import caps
 
 _OF_THE_TOOLCHAIN = (*arch_list.CODES, "cuda_mismatch", "host_compiler_unsupported")
 _OF_A_TIE = ("torch_mismatch", "runtime_conflict", "package_conflict")
@@ -65,10 +67,17 @@ _FOREIGN = {
 
 
 def remedy_and_plan(case: Case, findings: list[Finding]) -> tuple[Remedy, Plan | None]:
+    if ported := edited(case):
+        return ported
     case = case._replace(plan=_plan(case))
     if case.plan is None and case.finding.code == "torch_missing_arch" and (apart := _apart(case)):
         return apart
-    return _remedy(case, findings), case.plan if _mends(case) else None
+    remedy = _remedy(case, findings)
+    # Some limits have no remedy of their own.
+    remedy = replace(
+        remedy, summary=remedy.summary or f"Use another release of {case.name}, or leave it out here."
+    )
+    return remedy, case.plan if _mends(case) else None
 
 
 def _plan(case: Case) -> Plan | None:
@@ -146,6 +155,11 @@ def _remedy(case: Case, findings: list[Finding]) -> Remedy:
         return installers.no_distribution(case)
     if code in _BY_CAUSE:
         return _BY_CAUSE[code](case)
+    package = case.finding.package or ""
+    if pins := [f"{package}{cap}" for cap, _ in caps(package, case.stack, case.catalog)]:
+        return case.commands(
+            [case.pip("install", *pins)], "Downgrade cuDNN, or use a newer GPU.", case.finding.fix
+        )
     if failure and failure.is_standalone:
         return _STANDALONE.get(code, standalone.usual)(case)
     return _beside_torch(case, findings)

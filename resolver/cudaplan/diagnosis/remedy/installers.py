@@ -13,6 +13,10 @@ from cudaplan.model.answer import Plan
 from cudaplan.model.versions import Python
 
 _LINUX_ONLY = {"triton": "On Windows, install triton-windows instead. A Mac has no Triton."}
+_OF_NVIDIA = (
+    "Most of NVIDIA's wheels are published only for Linux on x86_64, and a freeze made there lists them. "
+    "Remove the nvidia-* lines: torch brings what it needs. On Linux, upgrade pip."
+)
 
 
 def no_distribution(case: Case) -> Remedy:
@@ -53,6 +57,9 @@ def _reasons(case: Case, name: str, wanted: Version | None, offered: list[Versio
     span = _span(name, wanted, pythons)
     if name in _LINUX_ONLY and case.stack.os != "linux":
         yield f"{name} is published only for Linux. {_LINUX_ONLY[name]}"
+        return
+    if name.startswith("nvidia-") and not offered[1:]:
+        yield _OF_NVIDIA
         return
     if case.setup.torch.absent:
         yield case.setup.torch.absent
@@ -127,10 +134,10 @@ def conda_pins(case: Case) -> Remedy:
         return case.advice(f"No CUDA package exists for a Mac: remove {name} and the other CUDA pins.")
     where = {
         "pytorch-cuda": "pytorch-cuda is on the pytorch channel, needs the nvidia channel beside it, and ends at 12.4.",
-        "cudatoolkit": "cudatoolkit ends at 11.8; from CUDA 12 the names are cuda-version and cuda-toolkit.",
+        "cudatoolkit": "cudatoolkit ends at 11.8; from CUDA 12, ask for pytorch-cuda, or cuda-version on conda-forge.",
     }
     advice = (
-        where.get(name),
+        case.own_advice or where.get(name),
         "Pin pytorch, its companions and one CUDA package to versions that were built together, for a Python that they "
         "have, and drop build strings. Name the channels that hold them (-c pytorch -c nvidia, or conda-forge alone), "
         "and try `channel_priority: flexible`.",

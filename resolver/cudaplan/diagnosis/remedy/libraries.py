@@ -75,24 +75,38 @@ def missing(case: Case) -> Remedy:
         return _torchs_own(case, library)
     requirements = [] if case.stack.torch else _all_that_it_links(case, library)
     requirements = requirements or _requirements(case, library)
-    if not requirements and owner and owner.row and owner.row.requirement and not library:
-        requirements = [owner.row.requirement] * ("[" in owner.row.requirement and case.stack.os != "windows")
-    lines = [case.pip("install", *requirements), *_path_lines(case)] if requirements else []
+    if not requirements and not library and "[" in (wanted := releases.gpu_requirement(case)):
+        requirements = [wanted]
+    lines = [case.pip("install", *requirements)] if requirements else []
+    lines += _path_lines(case) if requirements or _torch_has(case, library) else []
     other = (
         f"Or install a build of {case.name} for the CUDA and cuDNN that you have."
         if owner or library
         else None
     )
-    return case.commands(lines, _supply(case, library), other, _owners_advice(case), case.own_advice)
+    has_it = "torch's own packages bring it, so the path is all that is lacking." * _torch_has(case, library)
+    replaces_cudnn = any(line.startswith("nvidia-cudnn") for line in requirements)
+    has_it += "If torch is installed too, the line replaces its cuDNN: take the other way." * replaces_cudnn
+    return case.commands(
+        lines, _supply(case, library), has_it, other, _owners_advice(case) or case.own_advice
+    )
 
 
 def _fitting_framework(case: Case, library: Needed | None) -> Plan | None:
     """Another release, where the missing library would clash with torch's, or is not of the machine's CUDA."""
     name, nvcc = releases.published(case), case.stack.nvcc
     is_other_cuda = nvcc and library and library.cuda and library.cuda != nvcc.major
-    if not name or not (case.stack.torch or is_other_cuda):
+    if not name or not (case.stack.torch or is_other_cuda) or _torch_has(case, library):
         return None
     return releases.alone(case, name, nvcc.major if nvcc else None)
+
+
+def _torch_has(case: Case, library: Needed | None) -> bool:
+    """Whether torch's own wheels bring that very library."""
+    torch = case.stack.torch_build
+    if not library or not torch.cuda:
+        return False
+    return torch.cudnn == library.number if library.is_cudnn else torch.cuda.major == library.cuda
 
 
 def _all_that_it_links(case: Case, library: Needed | None) -> list[str]:
@@ -119,8 +133,7 @@ def _all_that_it_links(case: Case, library: Needed | None) -> list[str]:
 
 
 def _torchs_own(case: Case, library: Needed | None) -> Remedy:
-    torch = case.stack.torch
-    plan = releases.beside_torch(case, "torch") if torch else None
+    plan = releases.beside_torch(case)
     package = (
         library.package(case.stack.cuda.major if case.stack.cuda else None, case.catalog) if library else None
     )
@@ -140,11 +153,11 @@ def _supply(case: Case, library: Needed | None) -> str:
         stated = {"CUDA": case.detail("cuda_major"), "cuDNN": case.detail("cudnn_major")}
         majors = [f"{name} {major}" for name, major in stated.items() if major]
         what = " and ".join(majors) or "the CUDA and cuDNN that it was built for"
-        return f"For this {case.name}, install {what}, and put their libraries' folders on {_path(case)}."
+        return f"For {case.name}, install {what}, and put their libraries' folders on {_path(case)}."
     system = (
         f" (the system package is libcudnn{library.number})" if library.is_cudnn and library.number else ""
     )
-    return f"For this {case.name}, install {library.title}{system}, and put its folder on {_path(case)}."
+    return f"For {case.name}, install {library.title}{system}, and put its folder on {_path(case)}."
 
 
 def _requirements(case: Case, library: Needed | None) -> list[str]:
@@ -182,6 +195,10 @@ def shadowed(case: Case) -> Remedy:
         f"If none is there, another package has replaced {replaced}: reinstall torch, which pins it."
         if is_torchs
         else f"If none is there, upgrade {title} in the environment, with pip or conda.",
+        f"Or {case.name} was compiled with a newer toolkit than torch's CUDA: rebuild it with torch's, or install a "
+        "torch for that newer CUDA."
+        if owner and owner.kind in ("extension", "other")
+        else None,
         _owners_advice(case),
         case.own_advice,
     )

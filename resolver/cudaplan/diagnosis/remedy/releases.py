@@ -26,8 +26,10 @@ def published(case: Case) -> str | None:
     return row.name if row and any(table in catalog.wheel_packages for table in tables) else None
 
 
-def plan_for(case: Case, torch: str | None, cuda: str | None, *packages: str) -> Plan | None:
-    """A plan for this machine, which need not be known."""
+def plan_for(
+    case: Case, torch: str | None, cuda: str | None, *packages: str, native: bool = False
+) -> Plan | None:
+    """A plan for this machine, which need not be known. `native`: PTX alone would not do."""
     stack, resolver = case.stack, case.resolver
     try:
         question = resolver.understand(
@@ -45,17 +47,28 @@ def plan_for(case: Case, torch: str | None, cuda: str | None, *packages: str) ->
     host = question.stack._replace(gpus=case.setup.gpus.here, driver=stack.driver, glibc=stack.glibc)
     for python in dict.fromkeys((stack.python, None)):
         candidate = best(question._replace(stack=host._replace(python=python)), case.catalog)
-        if candidate and candidate.status == "ok" and (plan := resolver.plan(candidate)).requirements:
-            return plan
+        if not candidate or candidate.status != "ok":
+            continue
+        # A release that the facts do not judge is no better than the one that fails.
+        if any(issue.code == "not_judged" for issue in candidate.judgement.issues):
+            return None
+        relies_on_ptx = any(issue.code == "ptx_fallback" for issue in candidate.judgement.issues)
+        return None if native and relies_on_ptx else resolver.plan(candidate)
     return None
 
 
-def beside_torch(case: Case, package: str) -> Plan | None:
+def beside_torch(case: Case, *packages: str) -> Plan | None:
     """The newest release that goes with the installed build of torch."""
     stack = case.stack
     if not stack.torch or stack.torch_build.cpu_only or stack.torch not in case.catalog.releases:
         return None
-    return plan_for(case, str(stack.torch), str(stack.cuda) if stack.cuda else None, package)
+    return plan_for(
+        case, str(stack.torch), str(stack.cuda) if stack.cuda else None, *packages, native=_lacks_code(case)
+    )
+
+
+def _lacks_code(case: Case) -> bool:
+    return case.finding.code == "extension_missing_arch"
 
 
 def alone(case: Case, package: str, cuda: int | None = None) -> Plan | None:
@@ -64,7 +77,7 @@ def alone(case: Case, package: str, cuda: int | None = None) -> Plan | None:
         return beside_torch(case, package)
     # With neither known, the newest CUDA might not start.
     cuda = cuda or (None if case.setup.gpus.here and case.stack.driver else _USUAL_CUDA)
-    return plan_for(case, "none", str(cuda) if cuda else None, package)
+    return plan_for(case, "none", str(cuda) if cuda else None, package, native=_lacks_code(case))
 
 
 def version_in(plan: Plan | None, case: Case) -> str | None:
@@ -100,7 +113,7 @@ def replace_with(case: Case, plan: Plan, *sentences: str | None) -> Remedy:
     python = case.stack.python
     return case.commands(
         lines,
-        f"Reinstall {owner.name} as {' and '.join(own)}, which goes with "
+        f"Reinstall {owner.name} as {own[0] if own else 'the line gives it'}, which goes with "
         + (f"torch {plan.torch} for CUDA {plan.cuda}." if plan.torch else "this machine."),
         *sentences,
         f"It takes Python {plan.python}, and so a new environment."
@@ -111,11 +124,18 @@ def replace_with(case: Case, plan: Plan, *sentences: str | None) -> Remedy:
     )
 
 
+def gpu_requirement(case: Case) -> str:
+    """The extras that bring a framework's CUDA exist only for Linux."""
+    wanted = case.owner.row.requirement if case.owner and case.owner.row else ""
+    return "" if "[" in wanted and case.stack.os == "windows" else wanted
+
+
 def fitting_release(case: Case) -> Remedy:
     """For an error whose signature asks for it."""
     owner = case.owner
     row, name = owner.row if owner else None, published(case)
     if owner and name and (plan := alone(case, name) if owner.is_standalone else beside_torch(case, name)):
         return replace_with(case, plan, case.own_advice, row.advice if row else None)
-    lines = [case.pip("install", "--upgrade", row.requirement)] if row and row.requirement else []
+    wanted = gpu_requirement(case)
+    lines = [case.pip("install", "--upgrade", wanted)] if wanted else []
     return case.commands(lines, case.own_advice, row.advice if row else None)

@@ -17,8 +17,7 @@ def origin(case: Case) -> tuple[str, ...]:
     """pip's arguments for the owner's source. A checkout may hold changes, so PyPI's release never replaces it."""
     owner, clues = case.owner, case.setup.clues
     recipe = case.catalog.recipe(owner.name) if owner else None
-    checkout = clues.best("checkout")
-    folder = ("-e", ".") if checkout and "editable" in checkout.facts else (".",)
+    folder = ("-e", ".") if clues.best("editable") else (".",)
     if not owner or not owner.name:
         return folder
     if repository := clues.best("repository", lambda clue: _is_of(case, clue.facts["repository"])):

@@ -26,6 +26,7 @@ def for_gpu(case: Case) -> Remedy:
         f"That takes {span}." if span else None,
         "For a new GPU, upgrade it; for an old one, go back to a release for an older CUDA.",
         row.advice if row else None,
+        case.own_advice,
     )
 
 

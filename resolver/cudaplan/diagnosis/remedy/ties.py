@@ -68,7 +68,7 @@ def _its_own_torch(case: Case) -> str | None:
             else None
         )
         torch = plan.torch if plan else None
-    if not torch or torch == str(case.stack.torch):
+    if not torch or torch == str(case.stack.torch) or case.finding.code == "runtime_conflict":
         return None
     return f"To keep {f'{name} {version}' if version else f'this {name}'} instead, install torch=={torch}."
 
