@@ -1,10 +1,11 @@
 import os
 import shutil
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.live_app import live
+from tests.jobs.rig import Inside
 
 QUIET = (
     "--disable-gpu",
@@ -18,9 +19,9 @@ PATIENCE_MS = 60_000
 
 
 @pytest.fixture(scope="session")
-def url(api):
-    with live(api.application) as address:
-        yield address
+def service(tmp_path_factory):
+    with closing(Inside(tmp_path_factory.mktemp("page"), None)) as inside, inside.listening():
+        yield inside
 
 
 @pytest.fixture(scope="module")
@@ -34,14 +35,22 @@ def browser():
 
 
 @pytest.fixture
-def page(browser, url):
+def page(browser, service):
     """Any script error, breach of the security policy or request to another host fails the test."""
-    context = browser.new_context(base_url=url, permissions=["clipboard-read", "clipboard-write"])
+    context = browser.new_context(base_url=service.url, permissions=["clipboard-read", "clipboard-write"])
     context.set_default_timeout(PATIENCE_MS)
     page, faults = context.new_page(), []
     page.on("pageerror", lambda error: faults.append(str(error)))
     page.on("console", lambda line: "Failed to load resource" in line.text or faults.append(line.text))
-    page.on("request", lambda request: url in request.url or faults.append(request.url))
+    page.on("request", lambda request: "//127.0.0.1:" in request.url or faults.append(request.url))
     yield page
     context.close()
     assert faults == []
+
+
+@pytest.fixture
+def phone(page):
+    """Nothing may make the page wider than the screen."""
+    page.set_viewport_size({"width": 360, "height": 700})
+    yield page
+    assert page.evaluate("document.documentElement.scrollWidth") == 360

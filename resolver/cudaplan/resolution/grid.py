@@ -1,6 +1,7 @@
 """Every torch release against every CUDA, for some GPUs: what works, and why the rest does not."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -8,15 +9,20 @@ from packaging.version import Version
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Build
 from cudaplan.errors import InputError
+from cudaplan.model import details
 from cudaplan.model.answer import Finding, Request, Status
+from cudaplan.model.issue import Issue
 from cudaplan.model.stack import ALWAYS_NEEDED
 from cudaplan.request.question import FIELDS, Question
 from cudaplan.resolution import Resolver
 from cudaplan.resolution.candidates import assess
 from cudaplan.resolution.choice import ordered
+from cudaplan.resolution.pinning import pin
 from cudaplan.rules import BEST_FIRST
 
 GRID_FIELDS = tuple(name for name in FIELDS if name not in ("torch", "cuda", "prefer", "allow_limited"))
+
+Obstacle = Literal["gpu", "driver", "python", "packages", "other"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +35,12 @@ class Cell:
     status: Status
     findings: tuple[Finding, ...]
     """The errors and warnings."""
+    packages: tuple[str, ...] = ()
+    """The releases of the GPU packages that go with it, where it runs."""
+    obstacles: tuple[Obstacle, ...] = ()
+    """The parts of the request that keep it from `ok`. Without `gpu`, the GPUs are not at fault."""
+    capabilities: tuple[str, ...] = ()
+    """Those of the GPUs that are at fault."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,12 +92,32 @@ def _best_cell(question: Question, builds: list[Build], catalog: Catalog) -> Cel
 
 
 def _cell(question: Question, build: Build, catalog: Catalog) -> Cell:
-    _, _, judgement, status = assess(question, build, catalog)
+    _, request, judgement, status = assess(question, build, catalog)
+    chosen = (one for _, one in request.chosen if not one.required_by and status in ("ok", "limited"))
     findings = [finding for finding in judgement.findings() if finding.severity != "note"]
+    obstacles = [(_obstacle(issue, question), issue.device) for issue in judgement.blockers(True)]
     return Cell(
         torch=str(build.torch),
         cuda=str(build.cuda),
         source=build.source,
         status=status,
         findings=tuple(findings),
+        packages=tuple(map(pin, chosen)),
+        obstacles=tuple(dict.fromkeys(kind for kind, _ in obstacles)),
+        capabilities=tuple(dict.fromkeys(str(device) for kind, device in obstacles if kind == "gpu")),
     )
+
+
+def _obstacle(issue: Issue, question: Question) -> Obstacle:
+    match issue.details:
+        case details.PythonNotBuilt() | details.CompileRefusesPython() if question.stack.python:
+            return "python"
+        case details.GlibcTooOld():
+            return "other"
+        case details.AboutHost() | details.PtxNotLoaded() | details.DriverBelowPtxas() if (
+            question.stack.driver
+        ):
+            return "driver"
+    if issue.device:
+        return "gpu"
+    return "other" if issue.component in (None, "torch") else "packages"

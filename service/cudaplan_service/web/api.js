@@ -1,13 +1,15 @@
 // The server's routes, and the part of the page's address that says what is shown.
 
-const IN_URL = {
+export const IN_URL = {
   gpus: "gpu",
   sources: "source",
   needs: "need",
   packages: "package",
   extension_packages: "extension_package",
+  conda_packages: "conda_package",
+  channels: "channel",
 };
-const PLAIN = ["q", "torch", "cuda", "nvcc", "driver", "python", "glibc", "os", "machine", "installer", "prefer", "allow_limited"];
+const PLAIN = ["q", "torch", "cuda", "nvcc", "driver", "python", "glibc", "os", "machine", "installer", "prefer", "allow_limited", "as_of", "name"];
 
 // Throws an Error with a message for the user, and the problem's `candidates` and `status`.
 export async function ask(path, options = {}) {
@@ -25,6 +27,10 @@ export async function ask(path, options = {}) {
   throw Object.assign(new Error(message), { status: response.status, candidates: problem.candidates, field: problem.field });
 }
 
+export function post(path, body) {
+  return ask(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+}
+
 // Mail and chat programs add parameters of their own to a shared link.
 export function requestInAddress() {
   const known = [...PLAIN, ...Object.values(IN_URL)];
@@ -40,6 +46,10 @@ export function changed(parameters, fields) {
     for (const item of [value].flat().filter(Boolean)) copy.append(name, item);
   }
   return copy;
+}
+
+export function only(fields, names) {
+  return Object.fromEntries(Object.entries(fields).filter(([name]) => names.includes(name)));
 }
 
 export function viewState(name) {

@@ -1,9 +1,9 @@
 // The answer to a pasted error. Its link holds the text after the `#`, which browsers send to no server.
 
-import { ask } from "./api.js";
-import { announce, card, el, fill, prose } from "./dom.js";
-import { buildLabel, figures, findingList, problem, supportTable, verdict } from "./findings.js";
-import { listing } from "./plan.js";
+import { command, prose } from "./advice.js";
+import { post } from "./api.js";
+import { announce, card, el, fill, listing } from "./dom.js";
+import { SHELLS, figures, findingList, linkButton, planLabel, problem, shellCommands, supportTable, verdict } from "./findings.js";
 
 const LONGEST_LINKED_TEXT = 4 * 1024 * 1024;
 
@@ -26,17 +26,17 @@ export async function unpacked(link) {
   return text;
 }
 
-export async function showDiagnosis(text, holder) {
+export async function showDiagnosis(text, query, holder) {
   let found;
   try {
-    const headers = { "Content-Type": "application/json" };
-    found = await ask("v1/diagnose", { method: "POST", headers, body: JSON.stringify({ text }) });
+    found = await post("v1/diagnose", { text, query: query || null });
   } catch (error) {
     fill(holder, problem(error));
     return;
   }
   const { stack, fix, plan } = found;
   const read = figures({
+    "At fault": found.culprit && `${found.culprit}${found.confirmed ? "" : "?"}`,
     torch: stack.torch && stack.torch + (stack.cpu_only ? " (CPU only)" : ""),
     "torch's CUDA": stack.cuda,
     nvcc: stack.nvcc,
@@ -49,25 +49,36 @@ export async function showDiagnosis(text, holder) {
   const assumed = Object.entries(stack.assumed ?? {}).map(([name, why]) => el("li", {}, el("strong", {}, `${name}: `), prose(why)));
   const quote = (line) => el("li", {}, el("small", {}, `Line ${line.line}: ${line.shows}`), el("code", {}, line.text));
   const findings = found.findings.map((finding) => (finding.fix === fix?.summary ? { ...finding, fix: null } : finding));
-  const gap = (missing) => el("li", {}, el("small", {}, prose(`${missing.fact}: ${missing.why}`)), el("code", {}, missing.command));
+  const gap = (missing) => el("li", {}, el("small", {}, prose(`${missing.fact}: ${missing.why}`)), command(missing.command));
+  const likely = found.verdict === "fault" && !found.confirmed;
+  const standing = found.verdict === "fault" && el(`span.standing.${likely ? "likely" : "bad"}`, {}, likely ? "Likely cause, not confirmed" : "Confirmed cause");
+  const surer = found.missing.length > 0 && card("To be surer, add the output of these", el("ul.quotes", {}, found.missing.map(gap)));
   fill(
     holder,
     verdict(
-      found.verdict,
-      prose(found.summary),
+      likely ? "likely" : found.verdict,
+      [standing, el("span.summary", {}, prose(found.summary))],
+      linkButton(),
       read,
       stack.gpus.length > 0 && supportTable(stack.gpus),
-      assumed.length > 0 && el("details", {}, el("summary", {}, "What was assumed"), el("ul", {}, assumed)),
+      assumed.length > 0 && el("details", {}, el("summary", {}, "What was assumed"), el("ul.plain-list", {}, assumed)),
     ),
-    fix && card("Fix", el("p", {}, prose(fix.summary)), fix.lines.length > 0 && listing(fix.lines.join("\n"), "Fix")),
+    likely && surer,
+    fix &&
+      card(
+        likely ? "Fix, if that is the cause" : "Fix",
+        el("p", {}, prose(fix.summary)),
+        fix.lines.length > 0 && listing(fix.lines.join("\n"), SHELLS[fix.syntax] ?? fix.syntax),
+      ),
     el(
       "div.pair",
       {},
-      findings.length > 0 && card("Findings", findingList(findings)),
+      findings.length > 0 && card("Findings", findingList(findings, likely && findings[0])),
       found.evidence.length > 0 && card("What shows it", el("ul.quotes", {}, found.evidence.map(quote))),
     ),
-    found.missing.length > 0 && card("To be surer, add the output of these", el("ul.quotes", {}, found.missing.map(gap))),
-    plan && card("An environment that works", el("p", {}, `${buildLabel(plan)}, Python ${plan.python ?? "unknown"}`), listing(plan.commands.join("\n"), "Commands")),
+    !likely && surer,
+    plan && card("An environment that works", el("p", {}, `${planLabel(plan)}, Python ${plan.python ?? "unknown"}`), shellCommands(plan)),
   );
   announce(found.summary);
+  holder.querySelector("header").scrollIntoView({ block: "nearest" });
 }

@@ -24,12 +24,13 @@ export function card(title, ...children) {
   return el("section.card", { "aria-label": title }, el("h3", {}, title), children);
 }
 
-const SIGNS = { good: "✓", partly: "!", bad: "✕", unsure: "?", plain: "i" };
+const SIGNS = { good: "✓", partly: "!", bad: "✕", unsure: "?", plain: "i", absent: "–" };
 const TONES = {
-  good: ["ok", "yes", "clean", "verified", "built"],
+  good: ["ok", "yes", "clean", "verified"],
   partly: ["limited", "slow", "warning"],
   bad: ["impossible", "no", "error", "fault", "failed"],
-  plain: ["note", "unrelated"],
+  plain: ["note", "unrelated", "built"],
+  absent: ["excluded", "cancelled", "expired"],
 };
 
 // A word that a newer server adds is shown as unsure, never as good.
@@ -46,22 +47,36 @@ export function badge(word) {
   return el(`span.badge.${toneOf(word)}`, { "aria-hidden": "true" }, signOf(word));
 }
 
-export function marked(word) {
-  return el("span.marked", {}, badge(word), word);
+export function marked(word, label = word) {
+  return el("span.marked", {}, badge(word), label);
 }
 
-// Messages put commands and names between backticks.
-export function prose(text) {
-  return text.split(/`([^`]+)`/).map((part, place) => (place % 2 ? el("code", {}, part) : part));
+export function inWords(names) {
+  return new Intl.ListFormat("en").format(names);
 }
 
-export function code(text, label) {
-  return el("pre", { tabindex: 0, role: "group", "aria-label": label }, el("code", {}, text));
+// Text to copy. `file` is a name to download it under, and `shown` the same text with markup.
+export function listing(text, label, { file, shown } = {}) {
+  const download = file && el("button", { type: "button", click: () => save(file, text) }, "Download");
+  return el(
+    "div.listing",
+    {},
+    el("div.actions", {}, el("span", {}, label), copyButton("Copy", () => text), download),
+    el(file ? "pre" : "pre.wrapped", { tabindex: 0, role: "group", "aria-label": label }, el("code", {}, shown ?? (file ? text : text.split(/(?<=\n)/).map((line) => el("span", {}, line))))),
+  );
 }
 
-export function table(header, rows) {
+function save(name, text) {
+  // As text/plain, browsers would save Dockerfile as Dockerfile.txt.
+  const href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
+  el("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+// `wide` is the column that holds sentences.
+export function table(header, rows, wide) {
   const body = rows.map(([first, ...rest]) =>
-    el("tr", {}, el("th", { scope: "row" }, first), rest.map((cell, n) => el("td", { "data-label": header[n + 1] }, cell))),
+    el("tr", {}, el("th", { scope: "row" }, first), rest.map((cell, n) => el(n === wide - 1 ? "td.wide" : "td", { "data-label": header[n + 1] }, cell))),
   );
   const head = el("tr", {}, header.map((name) => el("th", { scope: "col" }, name)));
   return el("table.facts", {}, el("thead", {}, head), el("tbody", {}, body));
