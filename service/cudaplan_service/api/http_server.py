@@ -102,7 +102,9 @@ class HttpServer(TcpWSGIServer):  # type: ignore[misc]
     def add_task(self, connection: Any) -> None:
         """Heavy requests queue for threads of their own, so that the others never wait behind them."""
         request = connection.requests[0]
-        weight = None if request.error else limits.weight(request.path, len(request.body_rcv or ()))
+        weight = (
+            None if request.error else limits.weight(request.path, request.query, len(request.body_rcv or ()))
+        )
         connection.weight = weight
         (self._pools[weight] if weight else self.task_dispatcher).add_task(connection)
 

@@ -22,21 +22,23 @@ REFUSALS = {
     431: f"The headers are over {MAX_HEADER_BYTES // 1024} KiB.",
 }
 
-Weight = Literal["large", "text"]
-HEAVY_THREADS: dict[Weight, int] = {"large": 1, "text": 2}
+Weight = Literal["large", "slow"]
+HEAVY_THREADS: dict[Weight, int] = {"large": 1, "slow": 2}
 
 _STRING_OR_SEPARATOR = re.compile(r'"(?:[^"\\]++|\\.)*+"?|([,\[{])', re.DOTALL)
 
 
-def weight(path: str, body_bytes: int) -> Weight | None:
-    """`large` work may take much of a process's memory, and `text` a second of its time."""
+def weight(path: str, query: str, body_bytes: int) -> Weight | None:
+    """`large` work may take much of a process's memory, and `slow` work a second of its time."""
     # Workers must be heard in time, or they lose their leases. Their bodies are read only with a token.
-    if path.startswith("/v1/work/") or body_bytes > MAX_BODY_BYTES:
+    if "/v1/work/" in path or body_bytes > MAX_BODY_BYTES:
         return None
     # A few bytes of host ranges may stand for many nodes.
     if body_bytes > 128 * 1024 or path.endswith("/fleet"):
         return "large"
-    return "text" if body_bytes > 4096 or path.endswith(("/diagnose", "/port")) else None
+    reads_text = body_bytes > 4096 or path.endswith(("/diagnose", "/port"))
+    judges_every_release = "/v1/packages/" in path or "constraints" in query
+    return "slow" if reads_text or judges_every_release else None
 
 
 class LimitedRequest(Request):
