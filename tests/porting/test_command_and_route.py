@@ -4,8 +4,11 @@ from pathlib import Path
 
 import pytest
 import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import cudaplan
+from cudaplan.porting.diff import unified_diff
 from cudaplan_service.client import Client
 from tests.support.live_app import live
 
@@ -136,3 +139,18 @@ def test_a_conda_project_keeps_its_name_channels_and_packages():
         and "hmmer==3.3.*" in plan.conda.specs
         and "dm-tree" in plan.requirements
     )
+
+
+@settings(max_examples=25)
+@given(
+    *[st.lists(st.sampled_from(["a\n", "b\n", "c\r\n", "\n", "end"]), min_size=1, max_size=12).map("".join)]
+    * 2
+)
+def test_any_patch_applies(tmp_path_factory, before, after):
+    file = tmp_path_factory.mktemp("patch") / "file"
+    file.write_bytes(before.encode())
+    patch = unified_diff("file", before, after).encode()
+    subprocess.run(
+        ["git", "apply", "--allow-empty", "--whitespace=nowarn"], input=patch, cwd=file.parent, check=True
+    )
+    assert file.read_bytes() == after.encode()

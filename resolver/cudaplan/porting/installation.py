@@ -187,10 +187,11 @@ def _from_channels(
     selectors = {name: selection.allowed(name) for name in CUDA_SELECTORS if name in selection.named}
     is_cpu = "cpuonly" in selection.named or bool(torch and "cpu" in f"{torch.name} {torch.build}")
     order = _channel_order(selection, torch)
+    is_pinned = pin_of(selection.allowed("torch"))
     for release, builds in here.items():
         found = [build for build in builds if build.source in order]
         # conda takes from the first channel that has the package, unless the pins leave it no build there.
-        if not found and order and not pin_of(selection.allowed("torch")):
+        if not found and order and not is_pinned:
             continue
         found = [build for build in found if not is_cpu and _is_selected(build, torch, selectors)]
         yield (

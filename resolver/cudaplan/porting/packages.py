@@ -7,6 +7,7 @@ from cudaplan.catalog import Catalog
 from cudaplan.catalog.packages import is_catalogued, is_source_only
 from cudaplan.model.artifact import Dependency
 from cudaplan.model.project import Entry
+from cudaplan.model.versions import normalised
 from cudaplan.projects.cuda_packages import CUDA_SELECTORS
 from cudaplan.projects.pep508 import is_remote
 from cudaplan.projects.reading import Loader, beside
@@ -19,28 +20,35 @@ class GpuPackages(NamedTuple):
     followed: list[str]
     """They come from an index, so the facts say what they hold."""
     prebuilt: list[str]
-    """conda packages and wheel files that were built for the project's torch. PyPI has to supply them for another."""
+    """conda packages and wheel files that were built for the project's torch. For another, pip supplies them."""
     stranded: list[str]
     """They are built for one torch too, but PyPI cannot supply them."""
     built: list[str]
     """Those of the followed that pip compiles."""
     unjudged: list[str]
     """They need no torch, and come from where the facts do not look."""
+    bare: list[str]
+    """They are named without their GPU extra, and are left so."""
 
 
 def gpu_packages(selection: Selection) -> GpuPackages:
     catalog = selection.catalog
-    found = GpuPackages([], [], [], [], [])
-    for name in (*selection.implied, *selection.named):
-        entry, address, recipe = selection.entry(name), selection.address(name), catalog.recipe(name)
+    found = GpuPackages([], [], [], [], [], [])
+    known = {
+        *catalog.companion_packages,
+        *catalog.package,
+        *catalog.wheel_packages,
+    }
+    known |= {normalised(name) for row in catalog.recipes for name in (row.name, row.package)}
+    for name in filter(known.__contains__, (*selection.implied, *selection.named)):
+        entry, address = selection.entry(name), selection.address(name)
         is_companion = name in catalog.companion_packages
-        is_known = recipe or name in catalog.package or name in catalog.wheel_packages
         # Triton's release is torch's to choose.
-        if name in ("torch", "triton") or not (is_companion or (entry and is_known)):
+        if name in ("torch", "triton") or not (is_companion or entry):
             continue
         if (address and not is_wheel(address)) or not (entry or name in selection.implied):
             continue
-        on_pypi = is_catalogued(name, catalog) and not (recipe and recipe.repository and not recipe.package)
+        on_pypi = is_catalogued(name, catalog) and not repository_of(name, catalog)
         is_foreign = entry and (address or entry.syntax == "conda")
         if is_companion:
             found.followed.append(name)
@@ -51,7 +59,7 @@ def gpu_packages(selection: Selection) -> GpuPackages:
             and (is_foreign or local_of(entry))
         ):
             found.unjudged.append(name)
-        elif on_pypi:
+        elif on_pypi or (entry and entry.syntax == "conda" and repository_of(name, catalog)):
             (found.prebuilt if is_foreign else found.followed).append(name)
         elif selection.torch:
             found.stranded.append(name)
@@ -61,7 +69,7 @@ def gpu_packages(selection: Selection) -> GpuPackages:
     followed = [name for name in dict.fromkeys(found.followed) if not name.startswith(tuple(bare))]
     unjudged = [*found.unjudged, *(() if selection.torch else sorted(bare))]
     built = [name for name in followed if is_source_only(name, catalog)]
-    return found._replace(followed=followed, built=built, unjudged=unjudged)
+    return found._replace(followed=followed, built=built, unjudged=unjudged, bare=sorted(bare))
 
 
 def _is_bare(name: str, selection: Selection) -> bool:
@@ -69,6 +77,12 @@ def _is_bare(name: str, selection: Selection) -> bool:
     if not known or not known.variants or known.needs_torch:
         return False
     return not any(extra.startswith(known.gpu_extras) for extra in selection.extras(name))
+
+
+def repository_of(name: str, catalog: Catalog) -> str:
+    """Where pip builds it from, if PyPI has no source of it."""
+    recipe = catalog.recipe(name)
+    return recipe.repository if recipe and not recipe.package else ""
 
 
 def family_of(name: str, catalog: Catalog) -> str | None:

@@ -136,9 +136,7 @@ def _port(
     asked = "extensions" in question.stack.needs
     compiled = [entry for entry in sources if asked or compiles_cuda(entry, selection, hints.load)]
     built = [selection.name_of(entry) or entry.url or "" for entry in compiled]
-    always = {entry.name for entry in selection.entries if not entry.group}
-    built += [name for name in packages.built if selection.torch and name in always]
-    base = _base(selection, question, bool(built and selection.torch))
+    base = _base(selection, question, bool((built or packages.built) and selection.torch))
     search = Search(selection, base, resolver, wheels, question.understood.as_of)
     choice = search.choose()
     if choice is None:
@@ -159,6 +157,8 @@ def _port(
         )
     answer = resolver.resolve(choice.request)
     plan = answer.plan or choice.plan
+    always = {selection.name_of(entry) for entry in selection.entries if not entry.group}
+    built += [it.name for it in plan.components if it.kind == "source" and it.name in always]
     commands = install_commands(rounds.selection, plan, built)
     if built and rounds.changes:
         rounds.write_build_step(commands)

@@ -50,6 +50,9 @@ class Reasons:
     def to_pip(self, name: str) -> str:
         return f"{self.of(name)} It is a wheel, so it moves under `pip:`."
 
+    def from_repository(self) -> str:
+        return "conda's build is for the old torch, and PyPI has none. It is built from its repository's latest source."
+
     def follows_to_pip(self) -> str:
         return "It needs torch, which now comes from pip. From conda, it would bring a second torch."
 

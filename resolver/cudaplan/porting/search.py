@@ -12,12 +12,12 @@ from cudaplan.model.answer import Plan, Request
 from cudaplan.model.stack import Component
 from cudaplan.model.versions import Python, matches, overlap
 from cudaplan.porting.installation import Installation, installed, offered_builds, releases_of, torch_indexes
-from cudaplan.porting.packages import family_of, gpu_packages
+from cudaplan.porting.packages import family_of, gpu_packages, repository_of
 from cudaplan.projects.pythons import Wheels, likeliest_python, nearest_first, pythons_for
 from cudaplan.projects.selection import Selection, local_of, pin_of
 from cudaplan.resolution import Resolver
 from cudaplan.resolution.candidates import Candidate
-from cudaplan.resolution.choice import best
+from cudaplan.resolution.choice import best, first_ok
 
 
 class Choice(NamedTuple):
@@ -85,6 +85,7 @@ class Search:
         choice = self._nearest(may_drop=False) or self._nearest(may_drop=True)
         if choice is None and "limited" not in self._accepted:
             self._accepted.add("limited")
+            self._probes.clear()
             return self.choose()
         return choice
 
@@ -122,11 +123,14 @@ class Search:
         if request.torch == "none" and not request.packages:
             return None
         if request not in self._probes:
-            self._probes[request] = best(self.resolver.understand(request), self.catalog)
+            find = best if "limited" in self._accepted else first_ok
+            self._probes[request] = find(self.resolver.understand(request), self.catalog)
         found = self._probes[request]
         return found if found and found.status in self._accepted else None
 
     def text(self, name: str, allowed: SpecifierSet | None = None) -> str:
+        if repository_of(name, self.catalog):
+            return name
         extras = ",".join(self.selection.extras(name))
         return f"{name}{f'[{extras}]' if extras else ''}{self.selection.allowed(name) if allowed is None else allowed}"
 

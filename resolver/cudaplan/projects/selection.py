@@ -1,7 +1,8 @@
 """The part of a project that counts on one machine, with each package under its name on PyPI."""
 
 import re
-from functools import cached_property
+from functools import cached_property, lru_cache, reduce
+from operator import and_
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
@@ -52,10 +53,7 @@ class Selection:
 
     def allowed(self, name: str) -> SpecifierSet:
         """What all its entries allow, local versions aside."""
-        allowed = ANY_VERSION
-        for entry in self.named.get(name, ()):
-            allowed &= public(entry.allowed)
-        return allowed
+        return reduce(and_, [public(entry.allowed) for entry in self.named.get(name, ())] or [ANY_VERSION])
 
     def address(self, name: str) -> str | None:
         """Where it comes from, if not from an index."""
@@ -99,6 +97,7 @@ class Selection:
         )
 
 
+@lru_cache(maxsize=8192)
 def public(allowed: SpecifierSet | None) -> SpecifierSet:
     try:
         return without_local(allowed) if allowed else ANY_VERSION

@@ -14,6 +14,7 @@ from cudaplan.model.hardware import Machine, Os
 from cudaplan.model.project import Entry, Project
 from cudaplan.model.versions import Python
 from cudaplan.porting.installation import installed_on_any_python, torch_indexes
+from cudaplan.porting.packages import gpu_packages
 from cudaplan.projects import Platform, variant_of
 from cudaplan.projects.selection import Selection, alternatives, pin_of
 
@@ -48,7 +49,8 @@ def read_project(
     platform = Platform(cast(Os, os), cast(Machine, machine), python)
     selection = Selection(project, platform, catalog, alternatives(project, platform)[0])
     torch = selection.torch
-    for entry in selection.entries:
+    bare = gpu_packages(selection).bare
+    for entry in (entry for entry in selection.entries if entry.name not in bare):
         for facts in _of_package(entry, torch, catalog):
             clues.add(facts, "listing", place_of(entry))
     if torch:

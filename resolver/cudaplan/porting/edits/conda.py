@@ -7,6 +7,7 @@ from packaging.version import Version
 from cudaplan.model.project import Entry, Span
 from cudaplan.model.versions import matches
 from cudaplan.porting.edits.job import Job
+from cudaplan.porting.packages import repository_of
 from cudaplan.porting.spelling import in_order
 from cudaplan.projects.cuda_packages import CONDA_RUNTIME, CUDA_SELECTORS
 from cudaplan.projects.selection import pin_of
@@ -86,8 +87,14 @@ def _to_wheel(job: Job) -> dict[str, str]:
             )
         for entry in entries:
             job.editor.remove_entry(entry, None)
+    for name in job.search.packages.prebuilt:
+        if (repository := repository_of(name, job.catalog)) and name not in job.choice.dropped:
+            entry = job.selection.named[name][0]
+            job.add(name, f" @ {repository}", job.reasons.from_repository(), before=entry.text)
+            job.editor.remove_entry(entry, None)
     stays = (
         *pinned,
+        *job.search.packages.prebuilt,
         *job.search.packages.stranded,
         *job.choice.dropped,
         *(row.absorbs for row in job.catalog.breaks),
