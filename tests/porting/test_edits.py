@@ -67,6 +67,41 @@ def codes(result):
             ON_PYPI,
             id="a pin with no wheel",
         ),
+        pytest.param("pytorch==1.4.0\n", "torch==2.8.0\n", ON_PYPI, id="conda's name"),
+        pytest.param("jax\n", "jax[cuda12]\n", {"gpus": ["A100"], "driver": "535"}, id="a variant"),
+        pytest.param("torch==2.8.0\njax\n", "torch==2.8.0\njax\n", BLACKWELL, id="a bare jax beside torch"),
+        pytest.param(
+            "torch==2.2.2\nxformers==0.0.25.post1\nbitsandbytes==0.43.1\n",
+            "torch==2.8.0\nxformers==0.0.32.post1\nbitsandbytes==0.45.3\n",
+            ON_PYPI,
+            id="GPU packages",
+        ),
+        pytest.param(
+            '[project]\ndependencies = ["torch"]\n[tool.uv.sources]\n'
+            f'torch = {{ url = "{INDEX}/cu113/torch-1.12.1%2Bcu113-cp39-cp39-linux_x86_64.whl" }}\n',
+            '[project]\ndependencies = ["torch==2.8.0"]\n[tool.uv.sources]\n',
+            ON_PYPI,
+            id="a wheel as uv's source",
+        ),
+        pytest.param(
+            "dependencies:\n  - python=3.10\n  - pytorch=1.12.1\n  - pip\n  - pip:\n",
+            "dependencies:\n  - python=3.10\n  - pip\n  - pip:\n    - torch==2.8.0\n",
+            ON_PYPI,
+            id="an empty pip list",
+        ),
+        pytest.param(
+            *["channels: [conda-forge]\ndependencies: [python=3.11, pytorch-gpu, torchvision, torchaudio]\n"]
+            * 2,
+            {"gpus": ["A100"]},
+            id="conda matches the companions itself",
+        ),
+        pytest.param(
+            f'[tool.poetry.dependencies]\ntorch = {{ url = "{INDEX}/cu113/torch-1.12.1%2Bcu113-cp39-cp39-linux_x86_64.whl" }}\n',
+            '[tool.poetry.dependencies]\ntorch = { version = "2.7.1", source = "pytorch" }\n'
+            f'\n[[tool.poetry.source]]\nname = "pytorch"\nurl = "{INDEX}/cu128"\npriority = "explicit"\n',
+            BLACKWELL,
+            id="a wheel in Poetry",
+        ),
         pytest.param("requests==2.0\nnumpy\n", "requests==2.0\nnumpy\n", BLACKWELL, id="no torch"),
         pytest.param(
             "channels: [pytorch]\ndependencies: [python=3.9, pytorch=1.12.1, cudatoolkit=10.2]\n",

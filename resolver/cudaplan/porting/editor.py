@@ -21,6 +21,7 @@ class Editor:
         self.texts = {file.name: file.text for file in project.files}
         self.changes: list[Change] = []
         self._edits: dict[str, list[tuple[Span, str]]] = {}
+        self._appended: dict[str, list[str]] = {}
         self._touched: set[Place] = set()
 
     def edited(self) -> dict[str, str]:
@@ -32,6 +33,8 @@ class Editor:
                     parts += [texts[name][done : span.start], new]
                     done = max(done, span.end)
             texts[name] = "".join([*parts, texts[name][done:]])
+        for name, lines in self._appended.items():
+            texts[name] += _as_lines(texts[name], len(texts[name]), lines)
         return texts
 
     def is_touched(self, entry: Entry) -> bool:
@@ -56,7 +59,7 @@ class Editor:
             after += f"; {entry.marker}" if entry.marker else ""
         elif entry.version_at:
             self.replace(file, entry.version_at, version)
-            after = f"{entry.name} {version}" if entry.syntax == "poetry" else version
+            after = f"{entry.name} {version}"
         elif entry.syntax == "poetry":
             after = f'{entry.name} = "{version}"'
             self.replace(file, entry.place.item, after)
@@ -115,14 +118,11 @@ class Editor:
 
     def insert_lines(self, file: str, offset: int, lines: list[str]) -> None:
         """`offset` is the start of a line, or the end of the text."""
-        text = self.texts[file]
-        line_end = found[0] if (found := LINE_END.search(text)) else "\n"
-        is_open = offset == len(text) and text.lstrip("\ufeff") and not text.endswith(("\n", "\r"))
-        new = "".join(f"{line_end}{line}" if is_open else f"{line}{line_end}" for line in lines)
-        self.replace(file, Span(offset, offset), new)
+        self.replace(file, Span(offset, offset), _as_lines(self.texts[file], offset, lines))
 
     def append(self, file: str, lines: list[str]) -> None:
-        self.insert_lines(file, len(self.texts[file]), lines)
+        """These come after whatever other edits add at the end."""
+        self._appended.setdefault(file, []).extend(lines)
 
     def line_end(self, file: str, offset: int) -> int:
         return _end_of(_REST_OF_LINE, self.texts[file], offset)
@@ -148,6 +148,13 @@ class Editor:
     def _key(entry: Entry) -> Place:
         """Poetry's constraints for several platforms share one statement."""
         return entry.place._replace(item=entry.version_at or entry.place.item)
+
+
+def _as_lines(text: str, offset: int, lines: list[str]) -> str:
+    """With the text's own line ends. A text whose last line has none stays so."""
+    line_end = found[0] if (found := LINE_END.search(text)) else "\n"
+    is_open = offset == len(text) and text.lstrip("\ufeff") and not text.endswith(("\n", "\r"))
+    return "".join(f"{line_end}{line}" if is_open else f"{line}{line_end}" for line in lines)
 
 
 def _end_of(pattern: re.Pattern[str], text: str, start: int) -> int:

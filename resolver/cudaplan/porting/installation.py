@@ -73,6 +73,11 @@ def installed(selection: Selection, names: list[str], pythons: list[Python]) -> 
     for name, own in fitting.items():
         if suited := [it for it in own if not torch or matches(it.requires.get("torch"), torch)]:
             versions[name] = suited[0].version
+    if torch and selection.torch and selection.torch.syntax == "conda":
+        # conda's companions all pin their torch.
+        for name in catalog.companion_packages & versions.keys():
+            own_releases = selection.allowed(name).filter(catalog.companion_versions(torch, name))
+            versions[name] = max(own_releases, default=versions[name])
     return Installation(torch, offered[torch] if torch else None, versions)
 
 

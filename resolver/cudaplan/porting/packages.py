@@ -99,14 +99,13 @@ def is_wheel(address: str) -> bool:
 
 def from_source(selection: Selection) -> list[Entry]:
     """The local folders and the repositories that the project installs."""
-    addresses = ((entry, entry.url or selection.address(entry.name)) for entry in selection.entries)
     return [
-        entry._replace(url=address)
-        for entry, address in addresses
-        if address
+        entry
+        for entry in selection.entries
+        if entry.url
         and entry.syntax != "conda"
-        and not is_wheel(address)
-        and not address.startswith("file:///")
+        and not is_wheel(entry.url)
+        and not entry.url.startswith("file:///")
     ]
 
 

@@ -164,9 +164,10 @@ def _port(
         rounds.write_build_step(commands)
     status, unmended = _unmended(search, choice, rounds)
     findings = [*missing, *unmended, *(it for it in answer.findings if _still_holds(it, search))]
+    findings += report.open_on_a_channel(rounds.selection, choice)
     findings += report.breaks(search, choice, bool(built or sources))
     findings += report.builds(built, [entry for entry in sources if entry not in compiled], plan)
-    findings += report.not_judged(rounds.selection, choice.versions, plan)
+    findings += report.not_judged(rounds.selection, (*choice.versions, *CUDA_SELECTORS), plan)
     status = _worst(answer.status, status, "unknown" if missing else "ok")
     pythons = (
         resolver.catalog.artifact(choice.build).pythons if choice.build else tuple(search.pythons.allowed)
@@ -177,9 +178,13 @@ def _port(
 
 
 def _still_holds(finding: Finding, search: Search) -> bool:
-    """Not what explains the resolver's own choice, nor what the list of packages that were not judged repeats."""
+    """Whether one of the resolver's findings is of use beside the changes."""
     is_listed = finding.code == "not_judged" and finding.package not in search.packages.followed
-    return finding.subject == "this" and finding.code != "held_back" and not is_listed
+    # A known fault is a note where a pin avoids it, and the files now have that pin.
+    is_idle = finding.severity == "note" and (
+        finding.code == "known_fault" or finding.affects == ("compile",)
+    )
+    return finding.subject == "this" and finding.code != "held_back" and not is_listed and not is_idle
 
 
 def _as_it_is(

@@ -22,7 +22,7 @@ class Reasons:
 
     def of(self, name: str) -> str:
         if name == "torch":
-            return f"{self._torch_failure} The nearest build that runs is {self.torch}."
+            return f"{self._torch_failure} {self.torch} is the nearest that will do."
         chosen = self.choice.component(name)
         version = chosen.version if chosen else self.choice.versions.get(name)
         if name in self.search.catalog.companion_packages:
@@ -40,6 +40,9 @@ class Reasons:
             return self.of(name)
         version = self.choice.versions.get(name)
         return f"{name} {version} is the last that runs here with {self.torch}, and the installer would try later ones."
+
+    def misnamed(self) -> str:
+        return "On PyPI the package is named torch."
 
     def variant(self, head: str) -> str:
         return f"{head} is the variant that runs on this GPU and driver."

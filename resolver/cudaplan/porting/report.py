@@ -7,7 +7,7 @@ from cudaplan.model.answer import Finding, Plan
 from cudaplan.model.project import Entry
 from cudaplan.porting.search import Choice, Search
 from cudaplan.projects.findings import listed
-from cudaplan.projects.selection import Selection
+from cudaplan.projects.selection import Selection, pin_of
 
 
 def not_judged(selection: Selection, judged: Iterable[str], plan: Plan) -> Iterator[Finding]:
@@ -30,6 +30,23 @@ def nothing_judged(unjudged: Sequence[str]) -> Finding:
     if unjudged:
         message = f"The facts know only PyPI's builds of {listed(unjudged)}, and the files take others."
     return Finding(code="not_judged", severity="warning" if unjudged else "note", message=message)
+
+
+def open_on_a_channel(selection: Selection, choice: Choice) -> Iterator[Finding]:
+    source = selection.catalog.source[choice.build.source] if choice.build else None
+    if (
+        source
+        and source.kind == "conda"
+        and source.coverage == "partial"
+        and not pin_of(selection.allowed("torch"))
+    ):
+        yield Finding(
+            code="not_known",
+            severity="warning",
+            package="torch",
+            message=f"The facts hold only some of {source.title}'s builds, so conda may take another than the one judged.",
+            fix=f"To be sure of it, write `pytorch={choice.plan.torch}`.",
+        )
 
 
 def dead_end(name: str, search: Search, choice: Choice) -> Finding:

@@ -70,7 +70,7 @@ class Search:
         self.packages = gpu_packages(selection)
         self.pythons = pythons_for(selection, self.question.stack.python, wheels)
         self.written = self.installed(self.pythons.fitting)
-        self.anchor = likeliest_python(selection, self._dated() or self.written.torch)
+        self.anchor = likeliest_python(selection, self._own_release())
         self._accepted = {"ok", "limited"} if base.allow_limited else {"ok"}
         self._probes: dict[Request, Candidate | None] = {}
 
@@ -95,8 +95,16 @@ class Search:
         if request is None:
             return None
         exact = {name: SpecifierSet(f"=={version}") for name, version in installation.versions.items()}
-        packages = (self.text(name, exact.get(name)) for name in self.packages.followed)
+        names = (name for name in self.packages.followed if not self._conda_matches(name, installation))
+        packages = (self.text(name, exact.get(name)) for name in names)
         return replace(request, python=python and str(python), packages=tuple(packages))
+
+    def _conda_matches(self, name: str, installation: Installation) -> bool:
+        """Whether it is the right release of a companion, from a channel whose packages the facts hold only in part."""
+        build, catalog = installation.build, self.catalog
+        if not build or not build.conda_build or catalog.companion(build, name):
+            return False
+        return installation.versions.get(name) in catalog.companion_versions(build.torch, name)
 
     def loosest(self) -> Request:
         """The question whose failure explains why nothing was found."""
@@ -110,6 +118,8 @@ class Search:
 
     def is_beyond_the_facts(self, name: str) -> bool:
         """Whether the files allow only releases after the newest that is known."""
+        if repository_of(name, self.catalog):
+            return False
         releases = (it.version for it in releases_of(name, *self.selection.platform[:2], self.catalog))
         newest = max(self.catalog.releases if name == "torch" else releases, default=None)
         allowed = self.selection.allowed(name)
@@ -228,11 +238,14 @@ class Search:
         """From the release that the files install. Within a series, its last patch comes first."""
         releases = [release for release in self.catalog.releases if matches(self.question.torch, release)]
         series = sorted({release.release[:2] for release in self.catalog.releases})
-        pin = pin_of(self.selection.allowed("torch"))
-        own = self._dated() or self.written.torch or (Version(pin) if pin else max(self.catalog.releases))
+        own = self._own_release()
         start = sum(earlier < own.release[:2] for earlier in series)
         releases.sort(reverse=True)
         return sorted(releases, key=lambda it: (it != own, abs(series.index(it.release[:2]) - start)))
+
+    def _own_release(self) -> Version:
+        pin = pin_of(self.selection.allowed("torch"))
+        return self._dated() or self.written.torch or (Version(pin) if pin else max(self.catalog.releases))
 
     def _dated(self) -> Version | None:
         """With `as_of`, the release that the files would have installed on that day."""
@@ -269,7 +282,9 @@ class Search:
         assert torch
         usable = [self.catalog.source[name] for name in self.question.sources]
         wheels = [source.name for source in usable if source.kind == "wheel"]
-        uses_index = torch.syntax != "conda" and (torch_indexes(selection) or local_of(torch))
+        uses_index = torch.syntax != "conda" and (
+            torch_indexes(selection) or local_of(torch).startswith("cu")
+        )
         wheels.sort(key=lambda name: (name == "pypi") == bool(uses_index))
         if torch.syntax != "conda" or self.packages.prebuilt:
             return wheels

@@ -106,6 +106,8 @@ def _location(item: Located, editable: bool) -> Entry:
 
 
 def _cause(text: str, error: Exception) -> str:
+    if re.fullmatch(r"\s*[\w.-]+=[^=\s]+=[^=\s]+\s*", text):
+        return "it is a line of `conda list --export`; list such lines under `dependencies:` in an environment.yml"
     if re.match(r"\s*[\w.-]+\s*=\s*\d", text):
         return "pip pins a version with `==`, not `=`"
     if re.match(r"\s*(?:pip3?|conda) install ", text):

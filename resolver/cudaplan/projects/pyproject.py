@@ -62,7 +62,7 @@ def _python(item: Located) -> Entry:
         allowed = SpecifierSet(item.value)
     except InvalidSpecifier:
         raise item.error(f"`requires-python` is {shown(item.value)}, not a range such as `>=3.10`.") from None
-    return Entry("python", "pip", item.value, item.place, allowed, version_at=item.span())
+    return Entry("python", "pip", f"python {item.value}", item.place, allowed, version_at=item.span())
 
 
 def _indexes(document: dict[str, Any]) -> Iterator[Index]:
@@ -85,7 +85,12 @@ def _sources(document: dict[str, Any]) -> Iterator[Source]:
     for package, value in pairs(document, "tool", "uv", "sources"):
         for table in tables(value):
             index, marker = string(table, "index"), string(table, "marker")
-            url = string(table, "git") or string(table, "url") or string(table, "path")
+            git = string(table, "git")
+            url = (
+                (git and git._replace(value=f"git+{git.value}"))
+                or string(table, "url")
+                or string(table, "path")
+            )
             groups = (_group(key, name.value) for key in ("extra", "group") if (name := string(table, key)))
             if origin := index or url:
                 yield Source(

@@ -70,7 +70,7 @@ def likeliest_python(selection: Selection, torch: Version | None) -> Python:
     Beside today's torch, exact pins may be of any age, so the oldest Python is the safest.
     """
     catalog = selection.catalog
-    release = torch if torch in catalog.releases else max(catalog.releases)
+    release = next((known for known in catalog.releases if torch and known >= torch), max(catalog.releases))
     pythons = sorted(
         {it for build in catalog.releases[release] for it in build.pythons if not it.free_threaded}
     )

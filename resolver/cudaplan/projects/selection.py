@@ -10,7 +10,8 @@ from cudaplan.catalog import Catalog
 from cudaplan.catalog.packages import is_source_only
 from cudaplan.model.project import Entry, Project
 from cudaplan.model.versions import ANY_VERSION, normalised, without_local
-from cudaplan.projects.target import Platform, entries_for, indexes_for, variant_of
+from cudaplan.projects.pep508 import of_address
+from cudaplan.projects.target import Platform, entries_for, indexes_for, sources_for, variant_of
 
 _CONDA_NAMES = {"pytorch": "torch", "pytorch-gpu": "torch", "pytorch-cpu": "torch", "torchtriton": "triton"}
 _REPOSITORY = re.compile(r"([\w.-]+?)(?:\.git)?/?(?:/archive/[^#]*|@[^#]*)?(?:#.*)?$")
@@ -27,7 +28,7 @@ class Selection:
             name: row.package for row in catalog.dependants for name in row.conda
         }
         self._dependants = {row.package for row in catalog.dependants if not row.extra}
-        self.applying = entries_for(project, platform)
+        self.applying = [self._with_its_source(entry) for entry in entries_for(project, platform)]
         self.entries = [e for e in self.applying if e.group not in left_out and e.group != "build"]
         self.named: dict[str, list[Entry]] = {}
         for entry in self.entries:
@@ -38,13 +39,19 @@ class Selection:
             if from_pip := [entry for entry in self.named.get(name, ()) if entry.syntax != "conda"]:
                 self.named[name] = from_pip
 
+    def _with_its_source(self, entry: Entry) -> Entry:
+        """uv keeps a package's address or path apart from its entry."""
+        sources = sources_for(self.project, entry, self.platform) if self.project.sources else ()
+        url = next((it.url for it in sources if it.url and it.group not in self.left_out), None)
+        return entry._replace(url=url, allowed=of_address(url)[1] or entry.allowed) if url else entry
+
     def name_of(self, entry: Entry) -> str:
         """For an address or a path that names no package, that of its repository or folder."""
         if entry.syntax == "conda":
             return self._conda_names.get(entry.name) or normalised(entry.name)
         found = None if entry.name else _REPOSITORY.search((entry.url or "").replace("\\", "/"))
         name = normalised(found[1]).strip("-") if found else entry.name
-        return "torch" if found and name == "pytorch" else name
+        return "torch" if name == "pytorch" else name
 
     def entry(self, name: str) -> Entry | None:
         """The one that has this package installed. A chosen extra's own goes first."""
@@ -57,9 +64,7 @@ class Selection:
 
     def address(self, name: str) -> str | None:
         """Where it comes from, if not from an index."""
-        own = (entry.url for entry in self.named.get(name, ()))
-        sources = (source.url for source in self.project.sources if source.package == name)
-        return next(filter(None, (*own, *sources)), None)
+        return next((entry.url for entry in self.named.get(name, ()) if entry.url), None)
 
     def extras(self, name: str) -> tuple[str, ...]:
         return tuple(sorted({extra for entry in self.named.get(name, ()) for extra in entry.extras}))

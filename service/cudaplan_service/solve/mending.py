@@ -186,7 +186,7 @@ class Mender:
         return needs
 
     def left_out(self) -> list[str]:
-        addresses = (entry.url or self.selection.address(entry.name) for entry in self.selection.entries)
+        addresses = (entry.url for entry in self.selection.entries)
         return [address for address in addresses if address and not _is_fetched(address)]
 
     def releases(self, names: list[str]) -> dict[str, list[Release]]:

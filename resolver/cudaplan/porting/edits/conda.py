@@ -13,6 +13,8 @@ from cudaplan.projects.cuda_packages import CONDA_RUNTIME, CUDA_SELECTORS
 from cudaplan.projects.selection import pin_of
 
 _FORGE = "conda-forge"
+# The last release of conda-forge's cudatoolkit-dev.
+_LAST_DEV = Version("11.7")
 _TOOLKIT = re.compile(
     r"cudatoolkit-dev|cuda|cuda-(?!version$)[\w-]+|nvcc_linux-\w+|lib(?:cu|n)\w+-(?:dev|static)"
 )
@@ -199,7 +201,15 @@ def set_toolchain(job: Job) -> None:
     ]
     old += [entry for entry in _specs(job) if needed and _COMPILER.fullmatch(entry.name)]
     for entry in old:
-        job.editor.remove_entry(entry, job.reasons.old_toolchain())
+        # Before CUDA 12, conda-forge has no nvcc to put in its place.
+        if (
+            not needed
+            and entry.name.startswith("cuda")
+            and (entry.name != "cudatoolkit-dev" or Version(cuda) <= _LAST_DEV)
+        ):
+            job.editor.set_version(entry, f"={cuda}", job.reasons.toolchain())
+        else:
+            job.editor.remove_entry(entry, job.reasons.old_toolchain())
     kept = {entry.name for entry in _specs(job) if not job.editor.is_touched(entry)}
     kept |= {spec.partition("=")[0] for spec in job.build.conda_specs} if job.build else set()
     for name, _, version in (spec.partition("=") for spec in needed):

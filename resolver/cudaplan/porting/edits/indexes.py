@@ -38,9 +38,12 @@ def set_indexes(job: Job) -> None:
     if job.format_of(job.selection.torch.place) == "pyproject.toml":
         _set_sources(job, hosted, serving)
     elif not any(index.role != "links" or index.url.endswith(".html") for index in serving):
+        anchor = job.anchor("pip")
         linked = {index.url.rstrip("/").rpartition("/")[2] for index in serving}
         for name in (name for name in hosted if name not in linked):
-            file = job.add_item(f"--find-links {hosted[name]}", job.anchor("pip"), before=True)
+            file = job.add_item(
+                f"--find-links {hosted[name]}", anchor, before=anchor == job.selection.entry("torch")
+            )
             job.editor.record("index", None, hosted[name], job.reasons.index_needed(), file)
 
 
@@ -98,7 +101,7 @@ def _set_sources(job: Job, hosted: dict[str, str], serving: list[Index]) -> None
     for sources in own.values():
         for source in sources:
             if source.index_name in stale:
-                _remove_source(job, source, is_poetry)
+                remove_source(job, source, is_poetry)
     declared = [index for index in selection.project.indexes if index.place in {it.place for it in serving}]
     if not hosted or any(index.role != "explicit" for index in declared):
         return
@@ -139,6 +142,11 @@ def _poetry_source(job: Job, entry: Entry | None, name: str, index: str) -> None
     assert job.selection.torch
     editor, file, key = job.editor, job.selection.torch.place.file, f'source = "{index}"'
     editor.record(name, None, key, job.reasons.index_needed(), file)
+    if entry and entry.syntax == "poetry" and entry.url:
+        line = f'{name} = {{ version = "{job.family()[name].public}", {key} }}'
+        editor.remove_entry(entry, job.reasons.of(name))
+        editor.insert(entry.place, line)
+        return
     if entry is None or entry.syntax != "poetry" or not entry.version_at:
         _add_keys(job, file, "tool.poetry.dependencies", [f"{name} = {{ {key} }}"])
         return
@@ -153,19 +161,14 @@ def _poetry_source(job: Job, entry: Entry | None, name: str, index: str) -> None
         editor.replace(file, Span(end, end), f", {key} }}")
 
 
-def _remove_source(job: Job, source: Source, is_poetry: bool) -> None:
+def remove_source(job: Job, source: Source, is_poetry: bool) -> None:
     editor, place = job.editor, source.place
     text = editor.texts[place.file]
     statement = text[slice(*place.item)]
-    tables = [found for found in re.finditer(r"\{[^{}]*\}", statement) if source.index_at]
-    own = next(
-        (
-            t
-            for t in tables
-            if source.index_at and t.start() < source.index_at.start - place.item.start < t.end()
-        ),
-        None,
-    )
+    tables = list(re.finditer(r"\{[^{}]*\}", statement))
+    named = (source.url or "").removeprefix("git+")
+    offset = source.index_at.start - place.item.start if source.index_at else statement.find(named)
+    own = next((table for table in tables if table.start() < offset < table.end()), None)
     if (
         own
         and is_poetry
@@ -183,5 +186,9 @@ def _remove_source(job: Job, source: Source, is_poetry: bool) -> None:
     else:
         editor.remove(place)
     editor.record(
-        source.package, f"from the index {source.index_name}", None, job.reasons.index_gone(), place.file
+        source.package,
+        source.url or f"from the index {source.index_name}",
+        None,
+        job.reasons.index_gone(),
+        place.file,
     )

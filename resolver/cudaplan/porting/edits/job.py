@@ -1,5 +1,7 @@
 """What all edits share: the files, the stack to reach, and where a new entry goes."""
 
+import re
+
 from packaging.version import Version
 
 from cudaplan.catalog.records import Build
@@ -8,6 +10,8 @@ from cudaplan.porting.editor import Editor
 from cudaplan.porting.reasons import Reasons
 from cudaplan.porting.search import Choice, Search
 from cudaplan.projects.selection import Selection
+
+_PIP_LIST = re.compile(r"^([ \t]*)-[ \t]*pip[ \t]*:(?=[ \t]*(?:#|\r|$))", re.MULTILINE)
 
 
 class Job:
@@ -94,6 +98,11 @@ class Job:
         if options:
             for item in items:
                 editor.insert(options[-1], item)
+        elif empty := _PIP_LIST.search(project.files[0].text):
+            file = project.files[0].name
+            editor.insert_lines(
+                file, editor.line_end(file, empty.end()), [f"{empty[1]}  - {item}" for item in items]
+            )
         elif not specs:
             editor.append(self.selection.project.files[0].name, items)
         else:

@@ -4,6 +4,7 @@ from packaging.version import Version
 
 from cudaplan.model.project import Entry
 from cudaplan.model.versions import matches
+from cudaplan.porting.edits.indexes import remove_source
 from cudaplan.porting.edits.job import Job
 from cudaplan.porting.packages import is_wheel
 from cudaplan.porting.spelling import exactly, in_order, moved
@@ -21,8 +22,19 @@ def move_pins(job: Job) -> None:
             continue
         wanted = version if _writes_local(job, entries) else Version(version.public)
         stale = [entry for entry in entries if _is_stale(job, entry, version, wanted)]
+        for entry in (entry for entry in entries if entry.name == "pytorch" and not entry.url):
+            text = moved(entry, wanted) if entry in stale or wanted.local else in_order(public(entry.allowed))
+            job.editor.set_version(
+                entry,
+                text,
+                f"{job.reasons.misnamed()} {job.reasons.of(name) * job.torch_moves}".strip(),
+                head=name,
+            )
         for entry in stale:
             job.editor.set_version(entry, moved(entry, wanted), job.reasons.of(name))
+        for source in job.selection.project.sources:
+            if source.url and source.package == name and source.url in (entry.url for entry in stale):
+                remove_source(job, source, is_poetry=False)
         if stale and name in family:
             _move_followers(job, name, version, any(not entry.group for entry in stale))
     _drop_unneeded(job)
