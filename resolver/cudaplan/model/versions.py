@@ -88,8 +88,11 @@ def matches(specifier: SpecifierSet | None, version: Version) -> bool:
 
 
 def version_of(bound: Specifier) -> Version:
-    """The version that a bound names: 2.4 for `>=2.4` and for `==2.4.*`."""
-    return Version(bound.version.removesuffix(".*"))
+    """The version that a bound names: 2.4 for `>=2.4` and for `==2.4.*`. `===` takes any text; that counts as 0."""
+    try:
+        return Version(bound.version.removesuffix(".*"))
+    except InvalidVersion:
+        return Version("0")
 
 
 def without_local(specifier: SpecifierSet) -> SpecifierSet:

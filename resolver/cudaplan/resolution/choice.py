@@ -69,8 +69,20 @@ def closest(question: Question, catalog: Catalog) -> tuple[Build, ...]:
     builds = index.fewest_obstacles(builds, question.stack, is_pinned(question.torch))
     kinds: dict[object, Build] = {}
     for build in index.in_order(builds, question.stack.driver):
-        kinds.setdefault((build.targets, selector and (build.cuda, build.source)), build)
+        kinds.setdefault(
+            (build.targets, selector and (build.cuda, build.source, catalog.artifact(build).cudnn)), build
+        )
     return tuple(kinds.values())
+
+
+def is_abandoned(question: Question, catalog: Catalog) -> bool:
+    """After a search that found nothing: whether it left combinations of packages untried."""
+    selector = selector_for(question, catalog)
+    if not selector or not selector.abandoned:
+        return False
+    return None in selector.abandoned or any(
+        catalog.artifact(one) in selector.abandoned for one in ordered(question, catalog)
+    )
 
 
 def nearest_candidate(question: Question, catalog: Catalog) -> Candidate | None:

@@ -1,6 +1,7 @@
 """The releases that could stand for a wanted package, the most wanted first."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -8,6 +9,7 @@ from packaging.version import Version
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.packages import is_catalogued, is_source_only, known_versions, releases, wheels
 from cudaplan.model.artifact import Artifact, Dependency
+from cudaplan.model.hardware import Machine, Os
 from cudaplan.model.stack import Component, Stack
 from cudaplan.model.versions import ANY_VERSION, matches
 from cudaplan.rules.requirements import declared
@@ -41,7 +43,7 @@ def options(wanted: Component, host: Stack, oldest: bool, catalog: Catalog) -> l
 def dependencies(component: Component, host: Stack, catalog: Catalog) -> list[Component]:
     """Those that the facts can judge, apart from torch and its companions."""
     known = catalog.package.get(component.name)
-    return [
+    needed = [
         Component(
             name,
             one.specifier,
@@ -52,6 +54,8 @@ def dependencies(component: Component, host: Stack, catalog: Catalog) -> list[Co
         for name, one in declared(component, host).items()
         if name in catalog.wheel_packages and is_catalogued(name, catalog)
     ]
+    # One with few releases is the quickest to rule out.
+    return sorted(needed, key=lambda one: len(known_versions(one.name, catalog)))
 
 
 def _wheels(
@@ -59,10 +63,25 @@ def _wheels(
 ) -> Iterator[Component]:
     for variant in variants:
         extras = tuple(sorted({*wanted.extras, *variant.extras}))
-        for wheel in wheels(variant.name, host.os, host.machine, catalog):
-            version = wheel.wheel_version
-            if matches(wanted.allowed, version) and matches(variant.specifier, version):
-                yield _pinned(wanted, wheel)._replace(extras=extras)
+        components = _as_components(
+            wanted._replace(name=variant.name, allowed=ANY_VERSION, extras=extras),
+            host.os,
+            host.machine,
+            catalog,
+        )
+        allowed = wanted.allowed & variant.specifier
+        for version in allowed.filter(components, prereleases=True):
+            yield from components[version]
+
+
+@lru_cache(maxsize=256)
+def _as_components(
+    wanted: Component, os: Os | None, machine: Machine | None, catalog: Catalog
+) -> dict[Version, list[Component]]:
+    by_version: dict[Version, list[Component]] = {}
+    for wheel in wheels(wanted.name, os, machine, catalog):
+        by_version.setdefault(wheel.wheel_version, []).append(_pinned(wanted, wheel))
+    return by_version
 
 
 def _variants(wanted: Component, catalog: Catalog) -> list[Dependency]:
@@ -117,7 +136,8 @@ def _as_asked(wanted: Component, catalog: Catalog) -> Component:
 
 
 def _pinned(wanted: Component, artifact: Artifact) -> Component:
-    return wanted._replace(name=artifact.name, artifact=artifact)
+    """It keeps no range, so that the same release is the same component whoever asked for it."""
+    return wanted._replace(name=artifact.name, allowed=ANY_VERSION, artifact=artifact)
 
 
 def _by_version(components: list[Component], oldest: bool) -> list[Component]:

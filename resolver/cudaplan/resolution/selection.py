@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
-from resolvelib import AbstractProvider, BaseReporter, ResolutionError, Resolver
+from resolvelib import AbstractProvider, BaseReporter, ResolutionError, ResolutionTooDeep, Resolver
 
 from cudaplan.catalog import Catalog
 from cudaplan.model.artifact import Artifact
@@ -21,7 +21,7 @@ from cudaplan.rules import judge_package
 from cudaplan.rules.components import pair_issues
 from cudaplan.rules.ties import torch_range
 
-_MOST_ROUNDS = 2000
+_MOST_ROUNDS = 300
 _SHUT_OUT = 10**6
 # The one identifier that every chosen release requires, through which each pair of them is judged.
 _ENVIRONMENT = Component("")
@@ -43,12 +43,17 @@ class Selector:
 
     def __init__(self, host: Stack, wanted: Sequence[Component], oldest: bool, catalog: Catalog) -> None:
         self.host, self.wanted, self.oldest, self.catalog = host, wanted, oldest, catalog
+        self.abandoned: set[Artifact | None] = set()
+        """The builds of torch for which the search was too long, so that a selection may yet exist."""
         # Cached for each selector, so that the caches go when it does.
         self.options = lru_cache(maxsize=None)(self._options)
         self.dependencies = lru_cache(maxsize=None)(lambda one: dependencies(one, host, catalog))
         self.trouble = lru_cache(maxsize=None)(self._trouble)
         self.select = lru_cache(maxsize=None)(self._select)
         self._least_trouble = lru_cache(maxsize=None)(self._find_least_trouble)
+        self._torch_releases = lru_cache(maxsize=None)(
+            lambda one: _releases_within(torch_range(one, host), catalog)
+        )
         self._admitted = lru_cache(maxsize=None)(self._admitted_by)
 
     def _options(self, wanted: Component) -> list[Option]:
@@ -75,9 +80,9 @@ class Selector:
     def best_ranks(self, torch: Version | None) -> tuple[int, ...] | None:
         """No selection for this release of torch is better. None where there can be none."""
         ranks = []
-        for place in range(len(self.wanted)):
+        for wanted in self.wanted:
             viable = (
-                option.rank for option in self.admitting(place, torch) if not self.trouble(option.component)
+                option.rank for option in self.admitting(wanted, torch) if not self.trouble(option.component)
             )
             if (rank := next(viable, None)) is None:
                 return None
@@ -87,25 +92,22 @@ class Selector:
     def distance(self, torch: Version) -> tuple[int, ...]:
         """Orders torch's releases where none works: by the packages that they shut out, then by the others' ranks."""
         ranks = []
-        for place, wanted in enumerate(self.wanted):
+        for wanted in self.wanted:
             least = self._least_trouble(wanted)
             tied = (
                 option.rank
-                for option in self.admitting(place, torch)
+                for option in self.admitting(wanted, torch)
                 if self.trouble(option.component) == least
             )
             ranks.append(next(tied, _SHUT_OUT))
         return ranks.count(_SHUT_OUT), *ranks
 
-    def admitting(self, place: int, torch: Version | None) -> Iterator[Option]:
-        """The options of a named package whose own ties allow this release of torch."""
-        return (option for option, releases in self._admitted(place) if not torch or torch in releases)
+    def admitting(self, wanted: Component, torch: Version | None) -> Iterator[Option]:
+        """The options whose own ties allow this release of torch."""
+        return (option for option, releases in self._admitted(wanted) if not torch or torch in releases)
 
-    def _admitted_by(self, place: int) -> list[tuple[Option, frozenset[Version]]]:
-        return [
-            (option, _releases_within(torch_range(option.component, self.host), self.catalog))
-            for option in self.options(self.wanted[place])
-        ]
+    def _admitted_by(self, wanted: Component) -> list[tuple[Option, frozenset[Version]]]:
+        return [(option, self._torch_releases(option.component)) for option in self.options(wanted)]
 
     def _with(self, torch: Artifact | None) -> Stack:
         return self.host.adding(Component.of(torch)) if torch else self.host
@@ -119,6 +121,9 @@ class Selector:
         )
         try:
             solved = resolver.resolve(self.wanted, max_rounds=_MOST_ROUNDS).mapping
+        except ResolutionTooDeep:
+            self.abandoned.add(torch)
+            return None
         except ResolutionError:
             return None
         return self._selection({name: one for name, one in solved.items() if name})
@@ -127,16 +132,13 @@ class Selector:
         """Where no selection works: for each package in turn, the release with the least against it."""
         stack, chosen = self._with(torch), dict[str, Component]()
         waiting = list(self.wanted)
-        for place, wanted in enumerate(waiting):
+        for wanted in waiting:
             if wanted.name in chosen:
                 continue
             listed = self.options(wanted)
             least = self._least_trouble(wanted)
-            tied = (
-                self.admitting(place, torch.version if torch else None)
-                if place < len(self.wanted)
-                else listed
-            )
+            tied = self.admitting(wanted, torch.version if torch else None)
+
             few = [option.component for option in tied if self.trouble(option.component) == least]
             few = few or [option.component for option in listed if self.trouble(option.component) == least]
             if least:
@@ -187,6 +189,7 @@ class _Provider(AbstractProvider[Component | _Beside, Component, str]):
     def __init__(self, selector: Selector, stack: Stack, worst: int) -> None:
         self.selector, self.stack, self.worst, self.catalog = selector, stack, worst, selector.catalog
         self.places = {wanted.name: place for place, wanted in enumerate(selector.wanted)}
+        self._available: dict[Component, bool] = {}
         self.works = lru_cache(maxsize=None)(self._works)
         self.agree = lru_cache(maxsize=None)(self._agree)
 
@@ -206,18 +209,12 @@ class _Provider(AbstractProvider[Component | _Beside, Component, str]):
         if not identifier:
             return [_ENVIRONMENT] if self._fit_together([one.component for one in asked]) else []
         wanted = Stack().adding(*asked).components[identifier]
-        listed = self.selector.options(wanted)
+        listed = self._suited(wanted)
         if cuda := self.stack.cuda:
             # Among the variants of one release, the one for torch's CUDA needs no second runtime.
-            listed = sorted(listed, key=lambda option: (option.rank, not _is_for(option.component, cuda)))
-        if identifier in self.places:
-            suited = {
-                option.component.version
-                for option in self.selector.admitting(self.places[identifier], self.stack.torch)
-            }
-            listed = [option for option in listed if option.component.version in suited]
-            if not self.places[identifier]:
-                listed = [option for option in listed if option.rank <= self.worst]
+            listed.sort(key=lambda option: (option.rank, not _is_for(option.component, cuda)))
+        if self.places.get(identifier) == 0:
+            listed = [option for option in listed if option.rank <= self.worst]
         return lambda: (one for one, _ in listed if one not in refused and self.works(one))
 
     def is_satisfied_by(self, requirement: Component | _Beside, candidate: Component) -> bool:
@@ -234,9 +231,22 @@ class _Provider(AbstractProvider[Component | _Beside, Component, str]):
         return [*self.selector.dependencies(candidate), _Beside(candidate)] if candidate.name else []
 
     def _works(self, component: Component) -> bool:
-        return not self.selector.trouble(component) and not _gravity(
-            judge_package(component, self.stack, self.catalog)
+        """Beside this torch. Many releases share their dependencies, so those are the cheaper thing to ask first."""
+        return (
+            all(map(self.can_have, self.selector.dependencies(component)))
+            and not self.selector.trouble(component)
+            and not _gravity(judge_package(component, self.stack, self.catalog))
         )
+
+    def can_have(self, needed: Component) -> bool:
+        if needed not in self._available:
+            # Set first, so that a cycle of dependencies ends.
+            self._available[needed] = True
+            self._available[needed] = any(self.works(one) for one, _ in self._suited(needed))
+        return self._available[needed]
+
+    def _suited(self, wanted: Component) -> list[Option]:
+        return [*self.selector.admitting(wanted, self.stack.torch)]
 
     def _fit_together(self, components: list[Component]) -> bool:
         if not all(self.agree(*pair) for pair in combinations(components, 2)):

@@ -35,6 +35,8 @@ class Judgement(NamedTuple):
 
     def status(self, torch_pinned: bool = True) -> Status:
         eager = {support["eager"] for support in self.supports.values()}
+        if not eager and not self.stack.uses_torch:
+            eager = {_before_issues(self.stack)["eager"]}
         if "no" in eager or ("slow" in eager and not torch_pinned):
             return "impossible"
         if "unknown" in eager:
