@@ -277,3 +277,10 @@ def test_an_open_range_does_not_vouch_for_a_much_later_torch():
 def test_the_choice_does_not_flee_to_a_release_that_declares_nothing():
     assert resolve("A100 torch 2.1 unsloth").status == "impossible"
     assert versions(resolve("A100 unsloth==2024.8"))["unsloth"] == "2024.8"
+
+
+def test_a_search_that_is_cut_short_is_unknown_and_never_impossible(monkeypatch):
+    assert resolve("A100 vllm==0.8.5 xformers==0.0.30").status == "impossible"
+    monkeypatch.setattr("cudaplan.resolution.choice._MOST_TRIES", -1)
+    answer = resolve("A100 vllm xformers")
+    assert (answer.status, answer.plan, answer.alternatives) == ("unknown", None, ())

@@ -18,7 +18,7 @@ from cudaplan.request.packages import Package
 from cudaplan.request.question import Question, need_no_torch
 from cudaplan.request.values import machine_for
 from cudaplan.resolution.candidates import Candidate, selector_for
-from cudaplan.resolution.choice import first_ok, may_be_ok
+from cudaplan.resolution.choice import first_ok, is_abandoned, may_be_ok
 from cudaplan.resolution.pinning import repinned, unpinned, with_package
 
 Fields = dict[str, str | tuple[str, ...] | None]
@@ -46,6 +46,8 @@ def changes(question: Question, catalog: Catalog) -> Iterator[Change]:
             yield change._replace(
                 fields={"torch": str(change.candidate.judgement.stack.torch)} | change.fields
             )
+        return
+    if is_abandoned(question, catalog):
         return
     finders = (_other_torch, _other_cuda, _other_version, _other_releases, _no_torch, _other_driver, _groups)
     found = False

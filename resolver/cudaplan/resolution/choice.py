@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from cudaplan.resolution.selection import Selection, Selector
 
 
+_MOST_TRIES = 2000
+
+
 class _Step(NamedTuple):
     """A build in the queue of `_by_packages`. No two have one `place`, so nothing after that is compared."""
 
@@ -78,11 +81,8 @@ def closest(question: Question, catalog: Catalog) -> tuple[Build, ...]:
 def is_abandoned(question: Question, catalog: Catalog) -> bool:
     """After a search that found nothing: whether it left combinations of packages untried."""
     selector = selector_for(question, catalog)
-    if not selector or not selector.abandoned:
-        return False
-    return None in selector.abandoned or any(
-        catalog.artifact(one) in selector.abandoned for one in ordered(question, catalog)
-    )
+    found = _by_packages(_starting(question, False, catalog), selector, catalog) if selector else ()
+    return any(selection is None for _, selection in found)
 
 
 def nearest_candidate(question: Question, catalog: Catalog) -> Candidate | None:
@@ -100,23 +100,28 @@ def nearest_candidate(question: Question, catalog: Catalog) -> Candidate | None:
 
 def viable_candidates(question: Question, ptx: bool, catalog: Catalog) -> Iterator[Candidate]:
     """In the order of choice. With `ptx`, also builds that reach a GPU through PTX alone."""
-    builds: Iterable[Build | None] = [None]
-    if question.stack.uses_torch:
-        index, matching = _matching(question, catalog)
-        starting = index.in_order(index.starting(matching, question.stack, ptx), question.stack.driver)
-        builds = (build for build in starting if not misfit(question, build, catalog))
+    builds = _starting(question, ptx, catalog)
     if selector := selector_for(question, catalog):
-        return (
-            assess(question, build, catalog, selection.chosen)
-            for build, selection in _by_packages(builds, selector, catalog)
-        )
+        found = _by_packages(builds, selector, catalog)
+        return (assess(question, build, catalog, selection.chosen) for build, selection in found if selection)
     return (assess(question, build, catalog) for build in builds)
+
+
+def _starting(question: Question, ptx: bool, catalog: Catalog) -> Iterable[Build | None]:
+    if not question.stack.uses_torch:
+        return [None]
+    index, matching = _matching(question, catalog)
+    starting = index.in_order(index.starting(matching, question.stack, ptx), question.stack.driver)
+    return (build for build in starting if not misfit(question, build, catalog))
 
 
 def _by_packages(
     builds: Iterable[Build | None], selector: "Selector", catalog: Catalog
-) -> Iterator[tuple[Build | None, "Selection"]]:
-    """The best releases of the packages first. A build is solved for only when it could be the next best."""
+) -> Iterator[tuple[Build | None, "Selection | None"]]:
+    """The best releases of the packages first. A build is solved for only when it could be the next best.
+
+    One that was given up on comes with no selection. One that surely has none is left out.
+    """
     best_ranks = cache(selector.best_ranks)
     queue = [
         _Step(ranks, place, build)
@@ -124,15 +129,22 @@ def _by_packages(
         if (ranks := best_ranks(build.torch if build else None)) is not None
     ]
     heapify(queue)
+    tries = 0
     while queue:
         step = heappop(queue)
         torch = catalog.artifact(step.build) if step.build else None
         if step.selection:
             yield step.build, step.selection
-        elif selection := (
-            selector.select(torch) if step.tried_best else selector.select(torch, step.ranks[0])
-        ):
-            heappush(queue, step._replace(ranks=selection.ranks, selection=selection))
+            continue
+        if tries > _MOST_TRIES:
+            yield step.build, None
+            continue
+        attempt = selector.attempt(torch) if step.tried_best else selector.attempt(torch, step.ranks[0])
+        tries += attempt.tries
+        if attempt.selection:
+            heappush(queue, step._replace(ranks=attempt.selection.ranks, selection=attempt.selection))
+        elif attempt.gave_up:
+            yield step.build, None
         elif not step.tried_best:
             # Going through all older releases is slow, and another build often has the newest.
             heappush(queue, step._replace(ranks=(step.ranks[0] + 1,), tried_best=True))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import combinations
 from typing import Any, NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -14,7 +13,7 @@ from cudaplan.model.artifact import Artifact
 from cudaplan.model.details import NoCode
 from cudaplan.model.issue import Issue
 from cudaplan.model.stack import Component, Stack
-from cudaplan.model.versions import matches, without_local
+from cudaplan.model.versions import Python, matches, without_local
 from cudaplan.resolution.pythons import fitting_pythons
 from cudaplan.resolution.releases import Option, dependencies, options
 from cudaplan.rules import judge_package
@@ -34,6 +33,14 @@ class Selection(NamedTuple):
     """Of the named packages, in the order named. Lower is better."""
 
 
+class Attempt(NamedTuple):
+    selection: Selection | None
+    tries: int
+    """How many releases were tried."""
+    gave_up: bool = False
+    """The search was too long, so a selection may yet exist."""
+
+
 class _Beside(NamedTuple):
     component: Component
 
@@ -43,13 +50,11 @@ class Selector:
 
     def __init__(self, host: Stack, wanted: Sequence[Component], oldest: bool, catalog: Catalog) -> None:
         self.host, self.wanted, self.oldest, self.catalog = host, wanted, oldest, catalog
-        self.abandoned: set[Artifact | None] = set()
-        """The builds of torch for which the search was too long, so that a selection may yet exist."""
         # Cached for each selector, so that the caches go when it does.
         self.options = lru_cache(maxsize=None)(self._options)
         self.dependencies = lru_cache(maxsize=None)(lambda one: dependencies(one, host, catalog))
         self.trouble = lru_cache(maxsize=None)(self._trouble)
-        self.select = lru_cache(maxsize=None)(self._select)
+        self.attempt = lru_cache(maxsize=None)(self._attempt)
         self._least_trouble = lru_cache(maxsize=None)(self._find_least_trouble)
         self._torch_releases = lru_cache(maxsize=None)(
             lambda one: _releases_within(torch_range(one, host), catalog)
@@ -112,21 +117,20 @@ class Selector:
     def _with(self, torch: Artifact | None) -> Stack:
         return self.host.adding(Component.of(torch)) if torch else self.host
 
-    def _select(self, torch: Artifact | None, worst: int = _SHUT_OUT) -> Selection | None:
-        """The best that works, of those whose first package has at most the rank `worst`."""
+    def select(self, torch: Artifact | None) -> Selection | None:
+        """The best that works."""
+        return self.attempt(torch).selection
+
+    def _attempt(self, torch: Artifact | None, worst: int = _SHUT_OUT) -> Attempt:
+        """Among the selections whose first package has at most the rank `worst`."""
         if self.best_ranks(torch.version if torch else None) is None:
-            return None
-        resolver: Resolver[Any, Component, str] = Resolver(
-            _Provider(self, self._with(torch), worst), BaseReporter()
-        )
+            return Attempt(None, 0)
+        provider = _Provider(self, self._with(torch), worst)
         try:
-            solved = resolver.resolve(self.wanted, max_rounds=_MOST_ROUNDS).mapping
-        except ResolutionTooDeep:
-            self.abandoned.add(torch)
-            return None
-        except ResolutionError:
-            return None
-        return self._selection({name: one for name, one in solved.items() if name})
+            solved = Resolver(provider, BaseReporter()).resolve(self.wanted, max_rounds=_MOST_ROUNDS).mapping
+        except ResolutionError as error:
+            return Attempt(None, provider.tries, isinstance(error, ResolutionTooDeep))
+        return Attempt(self._selection({name: one for name, one in solved.items() if name}), provider.tries)
 
     def nearest(self, torch: Artifact | None) -> Selection:
         """Where no selection works: for each package in turn, the release with the least against it."""
@@ -189,8 +193,10 @@ class _Provider(AbstractProvider[Component | _Beside, Component, str]):
     def __init__(self, selector: Selector, stack: Stack, worst: int) -> None:
         self.selector, self.stack, self.worst, self.catalog = selector, stack, worst, selector.catalog
         self.places = {wanted.name: place for place, wanted in enumerate(selector.wanted)}
+        self.tries = 0
         self._available: dict[Component, bool] = {}
         self.works = lru_cache(maxsize=None)(self._works)
+        self.pythons = lru_cache(maxsize=None)(self._pythons)
         self.agree = lru_cache(maxsize=None)(self._agree)
 
     def identify(self, requirement_or_candidate: Component | _Beside) -> str:
@@ -228,6 +234,7 @@ class _Provider(AbstractProvider[Component | _Beside, Component, str]):
         )
 
     def get_dependencies(self, candidate: Component) -> list[Component | _Beside]:
+        self.tries += 1
         return [*self.selector.dependencies(candidate), _Beside(candidate)] if candidate.name else []
 
     def _works(self, component: Component) -> bool:
@@ -249,12 +256,16 @@ class _Provider(AbstractProvider[Component | _Beside, Component, str]):
         return [*self.selector.admitting(wanted, self.stack.torch)]
 
     def _fit_together(self, components: list[Component]) -> bool:
-        if not all(self.agree(*pair) for pair in combinations(components, 2)):
+        # resolvelib adds one at a time, so the others are known to fit each other.
+        if not all(self.agree(other, components[-1]) for other in components[:-1]):
             return False
-        is_settled = self.stack.python or (self.stack.uses_torch and not self.stack.torch_build.pythons)
-        return bool(
-            is_settled
-            or fitting_pythons([*self.stack.components.values(), *components], self.stack, self.catalog)
+        if self.stack.python or (self.stack.uses_torch and not self.stack.torch_build.pythons):
+            return True
+        return bool(frozenset.intersection(*map(self.pythons, components)))
+
+    def _pythons(self, component: Component) -> frozenset[Python]:
+        return frozenset(
+            fitting_pythons([*self.stack.components.values(), component], self.stack, self.catalog)
         )
 
     def _agree(self, first: Component, second: Component) -> bool:
