@@ -210,11 +210,12 @@ def test_the_grid_shows_all_gpus_together_and_blames_only_what_is_at_fault(phone
 
 
 def test_a_pasted_or_dropped_project_comes_back_as_a_diff_that_applies(phone, tmp_path):
-    ask(phone, "H100")
+    ask(phone, "RTX 4900")
     use(phone.get_by_role("link", name="Port", exact=True))
     type_into(phone.get_by_label("The project's file"), f"torch==1.7.1  # {MARKUP}\n")
     use(phone.get_by_role("button", name="Port"))
-    expect(headline(phone)).to_contain_text("it fits NVIDIA H100")
+    use(phone.get_by_role("alert").get_by_role("link", name=re.compile("RTX 4090$")))
+    expect(headline(phone)).to_contain_text("it fits NVIDIA GeForce RTX 4090")
     use(region(phone, "The change").get_by_role("button", name="Copy"))
     assert f"\n-torch==1.7.1  # {MARKUP}\n" in clipboard(phone)
     expect(phone.locator("main img")).to_have_count(0)
@@ -236,7 +237,7 @@ def test_a_pasted_or_dropped_project_comes_back_as_a_diff_that_applies(phone, tm
     with phone.expect_download() as download:
         use(phone.get_by_role("button", name="Download"))
     subprocess.run(["git", "apply", download.value.path()], cwd=tmp_path, check=True, capture_output=True)
-    assert (tmp_path / "gpu.txt").read_bytes().decode() == cudaplan.port(text, gpus=["H100"]).text
+    assert (tmp_path / "gpu.txt").read_bytes().decode() == cudaplan.port(text, gpus=["RTX 4090"]).text
     drop("gpu.txt", "torch==1.8.1\n".encode("utf-16"))
     expect(phone.get_by_role("tabpanel")).to_contain_text("-torch==1.8.1")
     drop("gpu.txt", text[1:].encode("cp1252"))

@@ -20,8 +20,7 @@ const CONTROLS = {
   as_of: LABELS.as_of,
   "installer: conda": "Install with conda",
   "--needs extensions": "I build CUDA extensions",
-  "--needs compile": "I use torch.compile",
-  "--os windows": "Windows",
+  "os: windows": "Windows",
   compile: "I use torch.compile",
   extensions: "I build CUDA extensions",
 };
@@ -41,6 +40,7 @@ export function command(text) {
 function span(text, controls) {
   const view = viewFor(text);
   if (view) return el("a", { href: view[0] }, view[1]);
+  if (text === "installer: pip") return `pip, by clearing “${CONTROLS["installer: conda"]}”`;
   if (Object.hasOwn(controls, text)) return `“${controls[text]}”`;
   return COMMAND.test(text) ? command(text) : el("code", {}, text);
 }

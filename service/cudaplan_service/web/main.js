@@ -64,7 +64,7 @@ async function routeRequest(view) {
   say(view.hint);
   showParameters(parameters);
   const shown = String(parametersInForm());
-  if (!parameters.size && !location.hash.includes("=")) query.focus();
+  if (!String(parameters) && !location.hash.includes("=")) query.focus();
   let spelling;
   try {
     spelling = await spell(parameters);
@@ -106,7 +106,7 @@ async function routeDiagnosis() {
 }
 
 function addressOf(parameters, hash) {
-  return location.pathname + (parameters.size ? `?${parameters}` : "") + hash;
+  return location.pathname + (String(parameters) ? `?${parameters}` : "") + hash;
 }
 
 function remember(address) {
@@ -118,11 +118,22 @@ function go(parameters) {
   return route();
 }
 
-function markStale() {
+function markStale(how) {
   if (!answer.querySelector(".verdict")) return;
   answer.firstChild.classList.add("stale");
-  say("The answer below is for the earlier request. Press Enter to update it.");
+  say(`The answer below is out of date. ${how} to update it.`);
 }
+
+// Links within an answer are followed in place: a reload would lose a pasted project.
+answer.addEventListener("click", (event) => {
+  const link = event.target.closest('a:is([href^="?"], [href^="#"])');
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  remember(link.href);
+  answer.focus({ preventScroll: true });
+  scrollTo(0, 0);
+  route();
+});
 
 byId("explain").addEventListener("submit", async (event) => {
   event.preventDefault();
@@ -139,8 +150,8 @@ acceptFiles(byId("explain"), { exact: false, failed: showProblem }, (files) => {
 byId("to-plan").parentElement.addEventListener("click", ({ target }) => {
   if (target.id && currentView() !== "diagnose") history.replaceState(null, "", addressOf(parametersInForm(), location.hash));
 });
-watchRequest(go, markStale);
-watchProject(showProblem);
+watchRequest(go, () => markStale("Press Enter"));
+watchProject(showProblem, () => markStale("Choose Port"));
 complete(query, byId("completions"));
 addEventListener("popstate", route);
 route();

@@ -15,7 +15,7 @@ const area = zone.querySelector("textarea");
 // The text area shows the first. It would turn CRLF into LF, so it is read only when it is edited.
 let files = [];
 
-export function watchProject(failed) {
+export function watchProject(failed, edited) {
   function show() {
     const remove = (file) => () => {
       files = files.filter((other) => other !== file);
@@ -27,7 +27,10 @@ export function watchProject(failed) {
     area.value = files[0]?.text ?? "";
     fill(zone.querySelector(".chips"), files.filter((file) => file.name).map(chip));
   }
-  area.addEventListener("input", () => (files[0] = { name: files[0]?.name ?? "", text: area.value }));
+  area.addEventListener("input", () => {
+    files[0] = { name: files[0]?.name ?? "", text: area.value };
+    edited();
+  });
   acceptFiles(zone, { exact: true, failed }, (added) => {
     files = [...files.filter((file) => file.name && !added.some((other) => other.name === file.name)), ...added];
     show();

@@ -94,7 +94,7 @@ export function proofsCard(answer) {
     el(
       "p.hint",
       {},
-      prose("It needs a token in `CUDAPLAN_JOBS__TOKEN`, from whoever runs this server. On the server's own machine it needs none. "),
+      prose("Unless you started this server on your own machine, ask whoever runs it for a token, and put that in `CUDAPLAN_JOBS__TOKEN`. "),
       el("button", { type: "button", click: load }, "Look again"),
     ),
   );
