@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote
 
+import pytest
 from playwright.sync_api import expect
 
 import cudaplan
@@ -168,6 +169,7 @@ def test_the_box_the_switches_and_the_link_are_one_request(phone):
     )
 
 
+@pytest.mark.soak
 def test_packages_what_was_held_back_their_releases_and_a_findings_explanation(phone):
     ask(phone, "V100, driver 535, vllm, timm")
     expect(phone.get_by_role("alert")).to_contain_text("Give any other package in “Other packages”.")
@@ -190,6 +192,7 @@ def test_packages_what_was_held_back_their_releases_and_a_findings_explanation(p
     expect(phone.get_by_role("heading", name="not_judged")).to_be_in_viewport()
 
 
+@pytest.mark.soak
 def test_the_grid_shows_all_gpus_together_and_blames_only_what_is_at_fault(phone):
     ask(phone, "V100, RTX 5090, Python 3.9")
     expect(phone.get_by_role("tab", selected=True).last).to_have_text("All together")
@@ -209,6 +212,7 @@ def test_the_grid_shows_all_gpus_together_and_blames_only_what_is_at_fault(phone
     agree(phone, "V100, torch 2.7.1, CUDA 12.6, Python 3.9")
 
 
+@pytest.mark.soak
 def test_a_pasted_or_dropped_project_comes_back_as_a_diff_that_applies(phone, tmp_path):
     ask(phone, "RTX 4900")
     use(phone.get_by_role("link", name="Port", exact=True))
@@ -316,6 +320,7 @@ def test_a_likely_cause_says_so_and_its_commands_can_be_copied(phone):
     assert clipboard(phone) == cudaplan.diagnose(ERROR.splitlines()[-1], gpus=["RTX 5090"]).missing[0].command
 
 
+@pytest.mark.soak
 def test_the_pages_command_has_this_very_plan_proven_and_the_proof_says_what_it_covered(
     phone, service, run, monkeypatch
 ):
@@ -345,6 +350,7 @@ def test_the_pages_command_has_this_very_plan_proven_and_the_proof_says_what_it_
     expect(built.locator(".badge.plain")).to_have_count(1)
 
 
+@pytest.mark.soak
 def test_a_server_with_private_jobs_asks_for_a_token(phone, tmp_path):
     with closing(Inside(tmp_path, None, require_token=True)) as private, private.listening():
         phone.goto(f"{private.url}/?q=T4")
@@ -372,6 +378,7 @@ def test_sources_are_written_out_and_linked(page):
     ]
 
 
+@pytest.mark.soak
 def test_the_api_docs_run_a_sample_on_a_phone(phone):
     phone.goto("/docs")
     phone.locator(".opblock-post [data-path='/v1/port']").click()

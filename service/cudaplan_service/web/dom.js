@@ -62,8 +62,13 @@ export function listing(text, label, { file, shown } = {}) {
     "div.listing",
     {},
     el("div.actions", {}, el("span", {}, label), copyButton("Copy", () => text), download),
-    el(file ? "pre" : "pre.wrapped", { tabindex: 0, role: "group", "aria-label": label }, el("code", {}, shown ?? (file ? text : text.split(/(?<=\n)/).map((line) => el("span", {}, line))))),
+    el(file ? "pre" : "pre.wrapped", { tabindex: 0, role: "group", "aria-label": label }, el("code", {}, shown ?? (file ? text : text.split(/(?<=\n)/).map(wrappedLine)))),
   );
+}
+
+// Each word is a box, or a line could break between a flag and its dashes.
+function wrappedLine(line) {
+  return el("span", {}, line.split(/(\S+)/).map((part, place) => (place % 2 ? el("span", {}, part) : part)));
 }
 
 function save(name, text) {

@@ -127,8 +127,8 @@ function outcome(cell, fields, all) {
 function explain(cell, fields, gpus) {
   const href = `?${changed("", { ...fields, torch: cell.torch, cuda: cell.cuda })}`;
   const errors = cell.findings.filter((finding) => finding.severity === "error");
-  // Where no Python was asked for, one that does not fit is only a consequence of the other faults.
-  const late = (finding) => !fields.python && finding.code === "no_such_build";
+  // The build's own faults come first. Where no Python was asked for, one that does not fit only follows from the rest.
+  const late = (finding) => (!fields.python && finding.code === "no_such_build" ? 2 : Number((finding.package ?? "torch") !== "torch"));
   const grave = cell.status === "impossible" && errors.length ? errors.sort((a, b) => late(a) - late(b)) : cell.findings;
   const [first, rest] = [grave.slice(0, 2), grave.slice(2)];
   return [
@@ -140,6 +140,7 @@ function explain(cell, fields, gpus) {
       cell.status !== "impossible" && el("a.chip", { href }, "Plan with this build"),
     ),
     cell.packages.length > 0 && el("p", {}, `With ${inWords(cell.packages)}.`),
+    cell.obstacles.join() === "packages" && el("p", {}, "No releases of them go with this build. Those that come nearest have these faults:"),
     first.length > 0 && findingList(first),
     rest.length > 0 && el("details", {}, el("summary", {}, `${rest.length} more`), findingList(rest)),
   ];
