@@ -284,3 +284,16 @@ def test_a_search_that_is_cut_short_is_unknown_and_never_impossible(monkeypatch)
     monkeypatch.setattr("cudaplan.resolution.choice._MOST_TRIES", -1)
     answer = resolve("A100 vllm xformers")
     assert (answer.status, answer.plan, answer.alternatives) == ("unknown", None, ())
+
+
+def test_a_pin_that_a_package_should_have_declared_is_added_and_held():
+    assert "transformers<4.54" in resolve("A100 vllm==0.9.2").plan.requirements
+    assert codes(resolve("A100 vllm==0.9.2", packages=["transformers>=4.55"])) == [
+        ("package_conflict", "vllm")
+    ]
+
+
+def test_a_release_that_pypi_cannot_install_is_passed_over_unless_its_dependency_comes_from_elsewhere():
+    assert versions(resolve("H100 flashinfer"))["flashinfer-python"] == "0.7.6.post1"
+    mslk = "mslk @ https://example.org/mslk-1.0-py3-none-any.whl"
+    assert versions(resolve("H100 xformers", packages=[mslk]))["xformers"] == "0.0.36"

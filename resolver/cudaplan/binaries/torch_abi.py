@@ -35,10 +35,7 @@ def _of_dll(path: str) -> TorchAbi | None:
             pe.parse_data_directories([pefile.DIRECTORY_ENTRY["IMAGE_DIRECTORY_ENTRY_IMPORT"]])
             dlls = getattr(pe, "DIRECTORY_ENTRY_IMPORT", ())
             names = [
-                it.name
-                for dll in dlls
-                if TORCH_LINK.match(dll.dll.decode("latin-1"))
-                for it in dll.imports
+                it.name for dll in dlls if TORCH_LINK.match(dll.dll.decode("latin-1")) for it in dll.imports
             ]
     except pefile.PEFormatError:
         return None

@@ -352,6 +352,10 @@ class Limit(Fact):
     ceiling: Capability | None = None
     torch: SpecifierSet | None = None
     """The releases that it works with."""
+    pin: str = ""
+    """A requirement that avoids the problem, and that the package should have declared."""
+    lacks: str = ""
+    """A requirement that PyPI cannot meet. An environment that has it from elsewhere is fine."""
     partial: bool = False
     """Only some features fail, so it is a warning."""
     problem: str

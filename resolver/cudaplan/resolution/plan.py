@@ -23,7 +23,7 @@ from cudaplan.resolution.prerequisites import prerequisites
 from cudaplan.resolution.variables import variables
 from cudaplan.rules.faults import faults_of
 from cudaplan.rules.limits import caps
-from cudaplan.rules.requirements import requirements, undeclared_runtime
+from cudaplan.rules.requirements import requirements, undeclared
 from cudaplan.rules.triton import triton_of
 
 _BUILD_TOOLS = ("setuptools", "wheel", "ninja")
@@ -157,7 +157,7 @@ def _packages(request: BuildRequest, stack: Stack, mirrors: Mirrors, catalog: Ca
     further += pins
     if "extensions" in stack.needs:
         further += [tool for tool in _BUILD_TOOLS if tool not in map(package_name, pins)]
-    parts.requirements += _runtime(stack, catalog)
+    parts.requirements += _undeclared(stack, catalog)
     return parts
 
 
@@ -195,11 +195,11 @@ def _add(parts: _Parts, component: Component, written: list[Package], in_conda: 
             parts.requirements.append(package.text)
 
 
-def _runtime(stack: Stack, catalog: Catalog) -> Iterator[str]:
-    """NVIDIA's wheels that packages need and do not declare, and a bound on any that has dropped a GPU."""
+def _undeclared(stack: Stack, catalog: Catalog) -> Iterator[str]:
+    """What packages need and do not declare, and a bound on any of NVIDIA's wheels that has dropped a GPU."""
     for component in stack.components.values():
         if component.name != "torch":
-            added = {one.name for one in undeclared_runtime(component, stack, catalog)}
+            added = {one.name for one in undeclared(component, stack, catalog)}
             for name, needed in requirements(component, stack, catalog).items():
                 bounds = [cap for cap, _ in caps(name, stack, catalog)]
                 if bounds or name in added:

@@ -8,6 +8,7 @@ from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Limit
 from cudaplan.model import details
 from cudaplan.model.answer import Support
+from cudaplan.model.artifact import Dependency
 from cudaplan.model.hardware import Capability
 from cudaplan.model.issue import Issue
 from cudaplan.model.stack import Component, Stack
@@ -22,6 +23,8 @@ def limits_hold(
     version = component.version
     for limit in catalog.limits_of.get(component.name, ()):
         if limit.versions and not (version and matches(limit.versions, version)):
+            continue
+        if limit.pin or (limit.lacks and _has(Dependency.parse(limit.lacks), stack)):
             continue
         if limit.floor or limit.ceiling:
             code = "package_unsupported_gpu" if device and _excludes(limit, device) else None
@@ -39,6 +42,11 @@ def limits_hold(
             yield Issue(
                 code, outcome, ("eager",), found, component.name, device, limit.reference, limit.partial
             )
+
+
+def _has(needed: Dependency, stack: Stack) -> bool:
+    own = stack.components.get(needed.name)
+    return bool(own and (own.address or (own.version and matches(needed.specifier, own.version))))
 
 
 def _excludes(limit: Limit, device: Capability) -> bool:

@@ -1,4 +1,4 @@
-"""What a component requires: what it declares, and NVIDIA's wheels that it needs without saying so."""
+"""What a component requires: what it declares, and what it needs without saying so."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -10,7 +10,7 @@ from cudaplan.catalog import Catalog
 from cudaplan.model.artifact import Artifact, Dependency
 from cudaplan.model.hardware import Machine, Os
 from cudaplan.model.stack import Component, Stack
-from cudaplan.model.versions import ANY_VERSION, Python
+from cudaplan.model.versions import ANY_VERSION, Python, matches
 
 Requirements = Mapping[str, Dependency]
 
@@ -80,8 +80,14 @@ def undeclared_runtime(component: Component, stack: Stack, catalog: Catalog) -> 
             yield Dependency(package, SpecifierSet(f"=={major}.*") if major else ANY_VERSION)
 
 
+def undeclared(component: Component, stack: Stack, catalog: Catalog) -> Iterator[Dependency]:
+    """What a plan has to add for it: NVIDIA's wheels, and the pins that avoid its known faults."""
+    yield from undeclared_runtime(component, stack, catalog)
+    version = component.artifact and component.artifact.version
+    for limit in catalog.limits_of.get(component.name, ()):
+        if limit.pin and version and matches(limit.versions, version):
+            yield Dependency.parse(limit.pin)
+
+
 def requirements(component: Component, stack: Stack, catalog: Catalog) -> Requirements:
-    own = declared(component, stack)
-    if not component.artifact or not component.artifact.links:
-        return own
-    return {**own, **{one.name: one for one in undeclared_runtime(component, stack, catalog)}}
+    return {**declared(component, stack), **{one.name: one for one in undeclared(component, stack, catalog)}}
