@@ -114,7 +114,10 @@ def _selector(
     catalog: Catalog,
 ) -> "Selector | None":
     asked = Stack().adding(*components(packages, built, catalog)).components
-    wanted = [one for one in asked.values() if is_catalogued(one.name, catalog)]
+    # A wheel at an address leaves nothing to choose, and is not the one that the facts know.
+    wanted = [
+        one for one in asked.values() if is_catalogued(one.name, catalog) and (one.recipe or not one.address)
+    ]
     if not wanted:
         return None
     # resolvelib is slow to import, and a question about torch alone needs none of this.

@@ -52,7 +52,7 @@ def dependencies(component: Component, host: Stack, catalog: Catalog) -> list[Co
             required_by=component.name,
         )
         for name, one in declared(component, host).items()
-        if name in catalog.wheel_packages and is_catalogued(name, catalog)
+        if name in catalog.wheel_packages and name not in host.components and is_catalogued(name, catalog)
     ]
     # One with few releases is the quickest to rule out.
     return sorted(needed, key=lambda one: len(known_versions(one.name, catalog)))
