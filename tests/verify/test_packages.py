@@ -69,14 +69,29 @@ def covered(report):
 
 def test_each_named_package_is_imported_by_its_own_name(site):
     site.add(wheel("opencv_python", "1.0", files={"cv2/__init__.py": "", "tests/__init__.py": "1 / 0"}))
-    site.add(wheel("broken", "1.0", files={"broken.py": "import absent"}))
+    site.add(wheel("broken_gpu", "1.0", files={"broken.py": "import absent"}))
     report = verify(request(packages=("opencv-python",)), load_settings(), BUILD)
     assert (report.verdict, covered(report)) == (
         "built",
         {"torch": (True, False), "opencv-python": (True, False)},
     )
-    report = verify(request(packages=("broken",)), load_settings(), BUILD)
-    assert report.verdict == "failed" and "broken does not import: ModuleNotFoundError" in report.summary
+    report = verify(request(packages=("broken-gpu",)), load_settings(), BUILD)
+    assert report.verdict == "failed" and "broken-gpu does not import: ModuleNotFoundError" in report.summary
+
+
+@pytest.mark.parametrize(
+    ("library", "verdict"), [("libGL.so.1", "inconclusive"), ("libcudnn.so.8", "failed")]
+)
+def test_a_plan_is_not_blamed_for_a_library_of_the_system(site, library, verdict):
+    site.add(
+        wheel(
+            "viewer",
+            "1.0",
+            files={"viewer.py": f"raise ImportError('{library}: cannot open shared object file')"},
+        )
+    )
+    report = verify(request(packages=("viewer",)), load_settings(), BUILD)
+    assert report.verdict == verdict and library in report.summary
 
 
 def test_a_companion_that_arrives_as_a_dependency_is_imported_too(site):

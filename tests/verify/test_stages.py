@@ -236,14 +236,17 @@ def toolchain(site, monkeypatch, tmp_path):
     monkeypatch.setattr(
         Context,
         "probe",
-        lambda context, name, **rest: built if name == "build" else real(context, name, **rest),
+        lambda context, name, *more, **rest: built if name == "build" else real(context, name, *more, **rest),
     )
     site.add(*(wheel(name, "1.0") for name in ("setuptools", "wheel", "ninja")))
 
 
 @pytest.mark.parametrize(("targets", "verdict"), [("sm_86", "built"), ("sm_75", "failed")])
 def test_an_extension_package_is_built_after_torch_under_the_plans_list(site, toolchain, targets, verdict):
-    name, content = wheel("kernels", "1.0", files={"kernels/_C.so": extension(targets)})
+    name, content = wheel(
+        "kernels", "1.0", files={"kernels/__init__.py": "", "kernels/_C.so": extension(targets)}
+    )
+    site.add(wheel("models", "1.0", files={"models.py": "import kernels"}))
     backend = f"""
 import os, torch
 def build_wheel(folder, *_, **__):
@@ -252,10 +255,11 @@ def build_wheel(folder, *_, **__):
     return "{name}"
 """
     site.add(sdist("kernels", "1.0", backend))
-    wanted = request(nvcc="12.8", extension_packages=("kernels",))
+    wanted = request(nvcc="12.8", packages=("models",), extension_packages=("kernels",))
     report = verify(wanted, load_settings(), replace(BUILD, allow_sdists=True))
     assert (report.verdict, report.stages[4].result != "skipped") == (verdict, True), report.stages
     assert report.cause == (None if verdict == "built" else "extension_missing_arch")
+    assert {package.name for package in report.packages if package.imported} == {"torch", "models", "kernels"}
     assert "kernels==1.0\n" in lock(wanted, load_settings(), allow_sdists=True).files["extensions.txt"]
 
 

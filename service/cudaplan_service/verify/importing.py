@@ -8,6 +8,7 @@ from typing import Any
 
 from packaging.version import Version
 
+from cudaplan.errors import OutsideError
 from cudaplan.model.linking import LoadFailure
 from cudaplan.model.versions import matches, parse_cuda
 from cudaplan.rules import judge
@@ -23,9 +24,11 @@ _NEEDS_GPU = re.compile(
     r"libcuda\.so|nvcuda|libnvidia-ml|(NVIDIA|CUDA) driver|active drivers|\bGPUs?\b|accelerator",
     re.IGNORECASE,
 )
+# One that comes with the system, as OpenCV's libGL does: any but NVIDIA's and torch's.
+_SYSTEM_LIBRARY = re.compile(r"\b(lib(?!cu|nv|nccl|torch|c10)[\w.+-]+): cannot open shared object file")
 
 
-def import_packages(context: Context, named: Iterable[str]) -> str:
+def import_packages(context: Context, named: Iterable[str], *, only_torch: bool = False) -> str:
     """torch, the GPU packages that are installed, and those `named`."""
     interpreter = context.probe("interpreter")
     packages = installed_packages([Path(site) for site in interpreter["sites"]])
@@ -53,7 +56,7 @@ def import_packages(context: Context, named: Iterable[str]) -> str:
         )
         row = context.catalog.package.get(name)
         modules = (row and row.modules) or package.modules
-        if modules and name not in context.tasks and (not gpu or gpu.named or gpu.catalogued):
+        if modules and not only_torch and (not gpu or gpu.named or gpu.catalogued):
             task = PackageTask(
                 modules=modules,
                 after_torch=bool(gpu and gpu.links_torch and interpreter["has_torch"]),
@@ -86,6 +89,10 @@ def _import_or_defer(context: Context, name: str, task: PackageTask) -> None:
         elif task.optional:
             del context.tasks[name]
             context.workspace.note(f"{error} The request does not need it, so that is no failure.")
+        elif context.plan and (system := _SYSTEM_LIBRARY.search(str(error))):
+            raise OutsideError(
+                f"{name} needs {system[1]}, which this machine lacks and no plan installs."
+            ) from None
         else:
             raise
 

@@ -71,9 +71,9 @@ def install(context: Context) -> str:
     _create(context, context.lock, context.plan)
     # The variables depend on what is now installed.
     context.variables = None
-    names = (package.name for package in context.question.packages)
-    # The others are installed in `build`.
-    return import_packages(context, (name for name in names if name not in context.extension_packages))
+    names = [package.name for package in context.question.packages]
+    # A package may import one that is yet to be built, as mmdet does mmcv; `build` then imports them all.
+    return import_packages(context, names, only_torch=bool(context.extension_packages))
 
 
 def _require_host(context: Context, lock: Lock, plan: Plan) -> None:
