@@ -5,7 +5,7 @@ LOWEST := .venv/lowest
 .PHONY: demo test test-lowest test-soak test-slow lint snapshots
 
 demo: .venv/installed
-	$(BIN)/cudaplan "RTX 3090 + torch 1.7"
+	$(BIN)/cudaplan "V100: vllm"
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile

@@ -10,7 +10,7 @@ images:
   # Build the repository's Dockerfile, push it, and name it here.
   - name: cudaplan
     newName: cudaplan
-    newTag: 1.0.0
+    newTag: 1.1.0
 replacements:
   # The launcher starts workers from its own image.
   - source:

@@ -1,4 +1,4 @@
-"""Which PyTorch build runs on these GPUs, and how to install it.
+"""Which torch and other GPU packages run on these GPUs, and how to install them.
 
 The names in `__all__` are the public interface; every module in this package is internal.
 """
@@ -38,4 +38,4 @@ __all__ = [
     "to_file",
 ]
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
