@@ -55,6 +55,12 @@ class _Connection(HTTPChannel):  # type: ignore[misc]
     error_task_class = _Refusal
     weight: limits.Weight | None = None
 
+    def writable(self) -> bool:
+        """A request's thread sends for itself. waitress would spin meanwhile, and keep the interpreter from it."""
+        if self.requests:
+            return bool(self.total_outbufs_len > self.adj.outbuf_high_watermark)
+        return bool(super().writable())
+
     def service(self) -> None:
         is_large = self.weight == "large"
         super().service()
