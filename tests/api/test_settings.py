@@ -1,10 +1,16 @@
+import json
 import subprocess
 import sys
+from dataclasses import asdict
+from pathlib import Path
 
 import pytest
 
 from cudaplan import InputError, Request
 from cudaplan_service.settings import load_settings
+from tests.support.releases import holds
+
+RELEASES = Path(__file__).with_name("releases")
 
 
 def load(tmp_path, text=None, **variables):
@@ -27,6 +33,14 @@ def test_variables_win_over_the_file(tmp_path):
     assert (plan.source, plan.index_url) == ("pytorch-index", "https://mirror.example/simple")
 
 
+@pytest.mark.parametrize("release", sorted(path.stem for path in RELEASES.glob("*.toml")))
+def test_the_settings_of_each_release_read_as_they_did(release, tmp_path):
+    """The JSON beside each file is what that release made of it, alone and with some variables."""
+    for then in json.loads((RELEASES / f"{release}.json").read_text()):
+        settings = load(tmp_path, (RELEASES / f"{release}.toml").read_text(), **then["variables"])
+        assert holds(asdict(settings), then["settings"])
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows(tmp_path, encoding):
     assert load(tmp_path, "[server]\r\nport = 9000\r\n".encode(encoding)).server.port == 9000
@@ -44,6 +58,12 @@ def test_a_file_saved_on_windows(tmp_path, encoding):
         ("[mirrors]\npypi = 'https://me:secret@host/$(id)'", {}, "mirrors.pypi"),
         (None, {"CUDAPLAN_SERVER__PROT": "1"}, "CUDAPLAN_SERVER__PROT"),
         (None, {"CUDAPLAN_SERVER__PORT__X": "1"}, "CUDAPLAN_SERVER__PORT__X"),
+        (None, {"CUDAPLAN_SERVR__PORT": "1"}, "CUDAPLAN_SERVR__PORT"),
+        (None, {"CUDAPLAN_JOBS__SLURM__GPUS": "a100"}, "must be a JSON object"),
+        (None, {"CUDAPLAN_JOBS__SLURM__GPUS__A100": "A100"}, "not a setting"),
+        (None, {"CUDAPLAN_JOBS__SLURM": "x", "CUDAPLAN_JOBS__SLURM__ACCOUNT": "a"}, "jobs.slurm"),
+        ("[server]\npath_prefix = 'plan'", {}, "path_prefix"),
+        ("[verify]\nrun_seconds = 0", {}, "run_seconds"),
         (None, {"CUDAPLAN_SETTINGS": "no-such-file"}, "cannot be read"),
     ],
 )
@@ -60,7 +80,7 @@ def test_a_plain_resolve_loads_no_heavy_library():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert "1.7.1+cu110" in done.stdout
-    assert not {"flask", "sqlalchemy", "pydantic", "requests", "rich"} & set(done.stderr.split())
+    assert not {"flask", "sqlalchemy", "pydantic", "requests", "rich", "bs4"} & set(done.stderr.split())
 
 
 def test_a_mistyped_command_is_pointed_out(run):

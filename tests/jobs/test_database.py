@@ -18,6 +18,7 @@ from cudaplan_service.jobs.migrations.runner import configuration
 from cudaplan_service.settings import load_settings
 from tests.jobs.rig import ASKED, until
 from tests.support.postgres import free_port
+from tests.support.releases import holds
 
 RELEASES = Path(__file__).parent / "releases"
 
@@ -48,15 +49,6 @@ def test_a_newer_database_is_left_alone(make_service):
         pass
 
 
-def holds(now, then):
-    """Whether every field that a release returned is still returned. New ones may be added."""
-    if isinstance(then, dict):
-        return all(name in now and holds(now[name], value) for name, value in then.items())
-    if isinstance(then, list):
-        return len(now) == len(then) and all(map(holds, now, then))
-    return now == then
-
-
 @pytest.mark.parametrize("release", sorted(path.stem for path in RELEASES.glob("*.json")))
 def test_a_database_of_each_release_opens_whole(release, make_service, tmp_path):
     shutil.copy(RELEASES / f"{release}.sqlite", tmp_path / "jobs.sqlite")
@@ -64,6 +56,9 @@ def test_a_database_of_each_release_opens_whole(release, make_service, tmp_path)
     service = make_service()
     for path, body in then["responses"].items():
         assert holds(service.call("GET", path)[1], body), path
+    for path, body in then.get("private", {}).items():
+        assert service.call("GET", path)[0] == 401
+        assert holds(service.call("GET", path, token=then["token"])[1], body), path
     assert service.call("POST", "/v1/locks", ASKED, then["revoked"])[0] == 401
     assert service.finish(then["running"], then["token"])[0] == 200
     assert service.finish(service.claim(token=then["token"]))[0] == 200

@@ -1,15 +1,15 @@
-"""Save a database as this release writes it, and what it answers: python -m tests.jobs.releases.write
+"""Save a database as this release writes it, and what it answers: python -m tests.jobs.releases.write 1.1.0
 
 Run it once for each release that adds a migration. The files of earlier releases are never written again.
 """
 
 import json
 import sqlite3
+import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
 
-import cudaplan
 from cudaplan.request.question import make_request
 from cudaplan.serialize import to_dict
 from cudaplan_service.jobs import schema, tokens
@@ -43,6 +43,11 @@ def fill(service):
         "result",
         lock=to_dict(stand_in.lock(make_request(job["request"]), service.settings, progress=str)),
     )
+    private = service.submit(
+        gpus=["A100"], torch=None, project=[{"name": "requirements.txt", "text": "jax[cuda12]\n"}]
+    )
+    job = service.claim(offer("8.0"))
+    service.finish(job, plan=service.settings.resolver.resolve(make_request(job["request"])).plan)
     service.submit(gpus=["A100"])
     service.call(
         "POST",
@@ -55,11 +60,16 @@ def fill(service):
     service.submit(force=True)
     paths = [f"/v1/verifications/{id}" for id in (expired, mixed, cancelled, started)]
     paths += [f"/v1/locks/{lock}", "/v1/verifications"]
-    return WORDS | {"running": running, "responses": {path: service.call("GET", path)[1] for path in paths}}
+    hidden = f"/v1/verifications/{private}"
+    return WORDS | {
+        "running": running,
+        "private": {hidden: service.call("GET", hidden, token=WORDS["token"])[1]},
+        "responses": {path: service.call("GET", path)[1] for path in paths},
+    }
 
 
 if __name__ == "__main__":
-    stem = Path(__file__).parent / cudaplan.__version__
+    stem = Path(__file__).parent / sys.argv[1]
     with tempfile.TemporaryDirectory() as home, closing(Inside(home, None)) as service:
         then = fill(service)
         with closing(sqlite3.connect(Path(home, "jobs.sqlite"))) as source:
