@@ -42,6 +42,14 @@ def test_a_fleet_with_no_torch(run):
     assert "not judged  optax" in done.stdout
 
 
+def test_a_server_refuses_too_many_checks_before_it_starts(api):
+    gpus, drivers = ("P100", "V100", "T4", "A100", "A40", "L4", "H100", "B200"), range(530, 600, 5)
+    rows = "".join(f"{gpu}-{driver},{gpu},{driver}\n" for gpu in gpus for driver in drivers)
+    packages = ["vllm", "xformers", "bitsandbytes", "jax", "cupy", "torchao"]
+    refusal = api.post("/v1/fleet", json={"inventory": f"host,gpu,driver\n{rows}", "packages": packages})
+    assert (refusal.status_code, "over 300 combinations" in refusal.json["detail"]) == (422, True)
+
+
 def check_against_resolve(plan, seed):
     """The nodes share a driver, so that resolve can tell whether any set of them has a plan."""
     rng = random.Random(seed)

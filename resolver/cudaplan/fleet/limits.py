@@ -21,8 +21,8 @@ class Limits(NamedTuple):
     workbook_bytes: int = 64 * 2**20
     """Unpacked."""
     xml_tags: int = sys.maxsize
-    node_types: int = sys.maxsize
-    """With GPU packages, each release is judged for each."""
+    package_checks: int = sys.maxsize
+    """Types of node times GPU packages: every release is judged for each type."""
     hint: str = ""
 
     def check(self, count: int, most: int, what: str) -> None:

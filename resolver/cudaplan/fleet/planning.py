@@ -51,9 +51,9 @@ def plan_fleet(
     nodes = nodes_of(inventory, question.stack, catalog, limits)
     unserved = list(nodes.unreadable)
     by_platform = _by_platform(nodes.readable, resolver)
-    if selector_for(question, catalog):
-        what = "combinations of GPU, driver and system, for a request with GPU packages"
-        limits.check(sum(map(len, by_platform.values())), limits.node_types, what)
+    if packages := selector_for(question, catalog):
+        what = "combinations of a GPU, a driver, a system and one of the request's GPU packages"
+        limits.check(len(packages.wanted) * sum(map(len, by_platform.values())), limits.package_checks, what)
     platforms = [
         _group(by_type, Checker(_for_platform(question, *platform), catalog), unserved)
         for platform, by_type in by_platform.items()

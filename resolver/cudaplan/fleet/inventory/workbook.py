@@ -9,7 +9,7 @@ import openpyxl
 
 from cudaplan.catalog import Catalog
 from cudaplan.errors import InputError, shown
-from cudaplan.fleet.inventory.rows import Inventory
+from cudaplan.fleet.inventory.rows import Inventory, Row
 from cudaplan.fleet.inventory.table import NO_HOST_COLUMN, read_table
 from cudaplan.fleet.limits import Limits
 
@@ -36,7 +36,7 @@ def read_workbook(data: bytes, catalog: Catalog, limits: Limits) -> Inventory:
     notes = [f"The sheet {shown(title)} was not read. {why}" for title, why in skipped.items()]
     if not sheets:
         raise InputError(" ".join(notes[:3]) or "The workbook is empty.", field="inventory")
-    rows = []
+    rows: list[Row] = []
     for title, sheet in sheets.items():
         several = len(sheets) > 1
         notes += (f"In {shown(title)}: {note}" if several else note for note in sheet.notes)
@@ -65,7 +65,7 @@ def _sheets(data: bytes, limits: Limits) -> dict[str, str]:
             cells = characters = 0
             for sheet in workbook.worksheets:
                 # Some programs write the wrong size into the file.
-                sheet.reset_dimensions()  # type: ignore[attr-defined]
+                sheet.reset_dimensions()
                 text = io.StringIO()
                 writer = csv.writer(text, delimiter="\t", lineterminator="\n")
                 for row in sheet.iter_rows(values_only=True):

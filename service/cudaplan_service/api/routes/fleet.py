@@ -23,7 +23,7 @@ LIMITS = Limits(
     json_values=400_000,
     workbook_bytes=8 * 2**20,
     xml_tags=200_000,
-    node_types=100,
+    package_checks=300,
     hint=" Send fewer, or run `cudaplan fleet` without a server.",
 )
 
