@@ -1,6 +1,7 @@
 """One input, cleaned of all that a terminal, a CI system or a chat adds. Its lines keep their numbers."""
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
@@ -73,6 +74,7 @@ class CleanDocument:
         # In pieces, because `lower` works in a buffer of four bytes a character.
         self.lower = "".join(self.plain[at : at + 2**16].lower() for at in range(0, len(self.plain), 2**16))
         self._windows: dict[tuple[str, ...], list[tuple[int, int]]] = {}
+        self._found: dict[tuple[str, int], list[int]] = {}
 
     @cached_property
     def _line_starts(self) -> list[int]:
@@ -93,25 +95,34 @@ class CleanDocument:
         return self._line_starts[number - 1], self._line_starts[number] - 1
 
     def near(self, anchors: Iterable[str]) -> list[tuple[int, int]]:
-        """The stretches around every anchor, in order and apart."""
+        """The stretches around the anchors, in order and apart. The middle that `search` leaves out is not scanned."""
         anchors = tuple(anchors)
         if anchors not in self._windows:
-            merged: list[tuple[int, int]] = []
-            for place in sorted(place for anchor in anchors for place in self._places(anchor)):
-                start = merged.pop()[0] if merged and merged[-1][1] >= place - _BEFORE else place - _BEFORE
-                merged.append((max(start, 0), place + _AFTER))
-            self._windows[anchors] = merged
+            present = [one for one in anchors if all(word in self._vocabulary for word in _WORD.findall(one))]
+            slices = deque(range(0, len(self.lower), _SLICE) if present else ())
+            places: list[int] = []
+            for take in (slices.popleft, slices.pop):
+                covered = 0
+                while slices and covered < _REACH:
+                    start = take()
+                    found = sorted(place for anchor in present for place in self._places(anchor, start))
+                    covered += sum(end - first for first, end in _stretches(found))
+                    places += found
+            self._windows[anchors] = _stretches(sorted(places))
         return self._windows[anchors]
 
-    def _places(self, anchor: str) -> Iterator[int]:
-        if any(word not in self._vocabulary for word in _WORD.findall(anchor)):
-            return
-        # A line may be wrapped inside an anchor.
-        words = re.compile(r"\s+".join(map(re.escape, anchor.split())))
-        found = words.search(self.lower)
-        while found:
-            yield found.start()
-            found = words.search(self.lower, found.start() + _STRIDE)
+    def _places(self, anchor: str, start: int) -> list[int]:
+        """Those in the slice that starts here."""
+        if (anchor, start) not in self._found:
+            places: list[int] = []
+            end = start + _SLICE + _LONGEST_WORD
+            if self.lower.find(max(anchor.split(), key=len), start, end) >= 0:
+                # A line may be wrapped inside an anchor.
+                words = re.compile(r"\s+".join(map(re.escape, anchor.split())))
+                while found := words.search(self.lower, places[-1] + _STRIDE if places else start, end):
+                    places.append(found.start())
+            self._found[anchor, start] = places
+        return self._found[anchor, start]
 
     def search(
         self, pattern: re.Pattern[str], windows: list[tuple[int, int]], reach: int | None = None
@@ -147,6 +158,14 @@ class CleanDocument:
             )
         number = self.text.count("\n", 0, start) + 1
         return Quote(file=self.name, line=number, text=" ".join(line.split()), shows=shows)
+
+
+def _stretches(places: list[int]) -> list[tuple[int, int]]:
+    merged: list[tuple[int, int]] = []
+    for place in places:
+        start = merged.pop()[0] if merged and merged[-1][1] >= place - _BEFORE else place - _BEFORE
+        merged.append((max(start, 0), place + _AFTER))
+    return merged
 
 
 def _cleaned(text: str) -> str:
