@@ -8,7 +8,11 @@ import pytest
 
 from cudaplan.diagnosis import diagnose
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="the wheels are Linux's")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.timeout(1800),
+    pytest.mark.skipif(sys.platform != "linux", reason="the wheels are Linux's"),
+]
 
 TORCH = "torch==2.5.1"
 
@@ -60,6 +64,15 @@ def env(tmp_path):
     environment.run("rm -rf env")
 
 
+@pytest.fixture(scope="module")
+def with_torch(tmp_path_factory):
+    """Shared, since each test leaves it mended."""
+    environment = Environment(tmp_path_factory.mktemp("torch"))
+    environment.install(TORCH, "numpy<2", "pillow")
+    yield environment
+    environment.run("rm -rf env")
+
+
 @pytest.mark.parametrize(
     ("package", "program"),
     [
@@ -72,17 +85,17 @@ def env(tmp_path):
     ],
     ids=lambda value: value.partition("==")[0][:20],
 )
-def test_a_package_for_another_torch(env, package, program):
-    env.install(TORCH, "numpy<2", "pillow")
-    env.install("--no-deps", package)
-    env.mend(f"python -c '{program}'", "torch_mismatch", package.partition("==")[0])
+def test_a_package_for_another_torch(with_torch, package, program):
+    with_torch.install("--no-deps", package)
+    with_torch.mend(f"python -c '{program}'", "torch_mismatch", package.partition("==")[0])
 
 
-def test_an_older_library_on_the_path(env):
-    env.install(TORCH, "numpy")
-    env.install("--target", "toolkit", "nvidia-nvjitlink-cu12==12.1.105")
-    env.variables["LD_LIBRARY_PATH"] = f"{env.folder}/toolkit/nvidia/nvjitlink/lib"
-    env.mend("python -c 'import torch'", "library_shadowed", "torch")
+def test_an_older_library_on_the_path(with_torch, monkeypatch):
+    with_torch.install("--target", "toolkit", "nvidia-nvjitlink-cu12==12.1.105")
+    monkeypatch.setitem(
+        with_torch.variables, "LD_LIBRARY_PATH", f"{with_torch.folder}/toolkit/nvidia/nvjitlink/lib"
+    )
+    with_torch.mend("python -c 'import torch'", "library_shadowed", "torch")
 
 
 def test_a_library_that_a_framework_does_not_bring(env):
@@ -95,6 +108,7 @@ def test_numpy_2_beside_a_package_for_numpy_1(env):
     env.mend("python -c 'import onnxruntime'", "numpy_mismatch", "numpy")
 
 
-def test_a_build_that_is_isolated_from_torch(env):
-    env.install(TORCH, "numpy")
-    env.mend("pip install inplace-abn", "build_isolation", "inplace_abn", "python -c 'import inplace_abn'")
+def test_a_build_that_is_isolated_from_torch(with_torch):
+    with_torch.mend(
+        "pip install inplace-abn", "build_isolation", "inplace_abn", "python -c 'import inplace_abn'"
+    )

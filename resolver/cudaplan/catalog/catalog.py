@@ -234,12 +234,17 @@ class Catalog:
         )
         return next((self.artifact(row) for row in rows if row.version == version), None)
 
+    @cached_property
+    def _torches_served(self) -> dict[str, dict[Version, set[Version]]]:
+        """For each release of each companion."""
+        served: dict[str, dict[Version, set[Version]]] = {}
+        for row in self.companions:
+            served.setdefault(row.package, {}).setdefault(Version(row.version.public), set()).add(row.torch)
+        return served
+
     def companion_versions(self, torch: Version, package: str) -> tuple[Version, ...]:
         """The releases that go with any build of this torch release."""
-        served: dict[Version, set[Version]] = {}
-        for row in self.companions:
-            if row.package == package:
-                served.setdefault(Version(row.version.public), set()).add(row.torch)
+        served = self._torches_served.get(package, {})
         own = {version for version, torches in served.items() if torch in torches}
         # One that serves several minors of torch uses its stable ABI, and so do its own patch releases.
         stable = (v for v, torches in served.items() if len({one.release[:2] for one in torches}) > 1)
