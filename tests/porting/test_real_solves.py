@@ -80,11 +80,14 @@ def test_as_of_holds_a_dependency_that_the_file_does_not_name(settings):
 
 
 def test_a_project_from_2022_is_built_for_an_rtx_5090(settings, tmp_path):
-    text = solved(FROM_2022, settings, "RTX 5090").text
-    request = Request(gpus=("RTX 5090",), sources=("pypi",), project=(ProjectText(text=text),))
+    ported = solved(FROM_2022, settings, "RTX 5090")
+    project = (ProjectText(text=ported.text),)
+    request = Request(gpus=("RTX 5090",), sources=("pypi",), python=ported.plan.python, project=project)
     try:
         report = verify(request, settings, Options(depth="build", keep=tmp_path / "kept"))
     finally:
         shutil.rmtree(tmp_path)
-    assert (report.verdict, report.plan.torch) == ("built", "2.8.0"), report.stages[-1].log
+    assert (report.verdict, report.plan.torch) == ("built", "2.8.0"), [
+        (stage.name, stage.log) for stage in report.stages if stage.result == "failed"
+    ]
     assert "sm_120" in report.installed.extension_targets

@@ -201,6 +201,7 @@ def test_poetry_constraints(constraint, inside, outside):
         ("numpy\ntorch=1.7\n", "line 2: 'torch=1.7' is not a requirement: pip pins"),
         ("numpy\r\n\r\n--no-such\r\n", "line 3: '--no-such' is not an option"),
         ("numpy=1.19.2=py37h_0\n", "line 1: .* `conda list --export`"),
+        ("[project]\nname =\u00a0'a'\n", "line 2: .* no-break space"),
         ("-r\n", "line 1: '-r' has no value"),
         ("name: x\ndependencies:\n  - a\n b: [\n", "line 4: this is not valid YAML"),
         ("dependencies:\n  - a\n  - b: c\n", "line 3: a package must be plain text"),

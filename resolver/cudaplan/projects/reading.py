@@ -38,6 +38,16 @@ def format_of(name: str, text: str) -> Format:
 
 def parse(file: ProjectFile) -> Project:
     """One file, with its includes unread. Raises InputError, which names the line."""
+    try:
+        return _parse(file)
+    except InputError as error:
+        if "\u00a0" not in file.text:
+            raise
+        line = file.text.count("\n", 0, file.text.index("\u00a0")) + 1
+        raise InputError(f"{error} Line {line} holds a no-break space.", field=error.field) from None
+
+
+def _parse(file: ProjectFile) -> Project:
     # Only the format at hand pays for importing its library.
     if file.format == "environment.yml":
         from cudaplan.projects.environment import parse_environment
