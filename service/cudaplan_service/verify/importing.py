@@ -21,8 +21,7 @@ from cudaplan_service.verify.report import CoveredPackage, Installed
 from cudaplan_service.verify.tasks import PackageTask
 
 _NEEDS_GPU = re.compile(
-    r"libcuda\.so|nvcuda|libnvidia-ml|(NVIDIA|CUDA) driver|active drivers|\bGPUs?\b|accelerator",
-    re.IGNORECASE,
+    r"libcuda\.so|nvcuda|libnvidia-ml|(NVIDIA|CUDA) driver|active drivers|\bGPUs?\b|accelerator"
 )
 # One that comes with the system, as OpenCV's libGL does: any but NVIDIA's and torch's.
 _SYSTEM_LIBRARY = re.compile(r"\b(lib(?!cu|nv|nccl|torch|c10)[\w.+-]+): cannot open shared object file")
