@@ -297,3 +297,45 @@ def test_a_release_that_pypi_cannot_install_is_passed_over_unless_its_dependency
     assert versions(resolve("H100 flashinfer"))["flashinfer-python"] == "0.7.6.post1"
     mslk = "mslk @ https://example.org/mslk-1.0-py3-none-any.whl"
     assert versions(resolve("H100 xformers", packages=[mslk]))["xformers"] == "0.0.36"
+
+
+@pytest.mark.parametrize(
+    ("query", "pin"),
+    [
+        ("T4 tensorflow 2.11", "numpy<2"),
+        ("T4 onnxruntime-gpu 1.16.3", "numpy<2"),
+        ("A100 jax 0.4.23", "nvidia-cudnn-cu12<9"),
+        ("T4 driver 470 tensorflow", "tensorflow==2.14.1"),
+    ],
+)
+def test_old_releases_get_what_they_need_today(query, pin):
+    assert pin in resolve(query).plan.requirements
+
+
+@pytest.mark.parametrize(
+    ("query", "packages", "status"),
+    [
+        ("A100", ["jax[cuda11_pip]==0.12.1"], "impossible"),
+        ("A100", ["tensorflow[and-cuda]==2.14.1"], "impossible"),
+        ("A100 vllm==0.2.5", [], "unknown"),
+        ("A100 driver 550 jax==0.4.20", [], "unknown"),
+        ("T4 no torch", ["cupy", "accelerate"], "impossible"),
+        ("H100 no torch", ["transformer-engine[jax]", "jax"], "ok"),
+    ],
+)
+def test_statuses_at_the_edge_of_the_facts(query, packages, status):
+    assert resolve(query, packages=packages).status == status
+
+
+def test_a_dependency_that_the_installer_builds_is_named():
+    answer = resolve("H100", packages=["transformer-engine[pytorch]"])
+    assert ("not_judged", "transformer-engine-torch") in codes(answer, "note")
+
+
+def test_the_limit_is_named_where_the_newest_release_has_a_fault_of_its_own():
+    held = next(finding for finding in resolve("V100 xformers").findings if finding.code == "held_back")
+    assert "0.0.31 has no code for sm_70" in held.message
+
+
+def test_a_refusal_says_that_only_pypis_wheels_were_judged():
+    assert ("not_judged", "xformers") in codes(resolve("T4 driver 470 xformers==0.0.23.post1"), "note")

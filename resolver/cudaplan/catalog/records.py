@@ -328,10 +328,15 @@ class GpuPackage(Fact):
     modules: tuple[str, ...] = ()
     """What it is imported as."""
     needs_torch: bool = False
+    runs_alone: bool = False
+    """It is mostly used with torch, but can do without."""
     variants: tuple[str, ...] = ()
     """What its bare name stands for, the most wanted first: `cupy-cuda12x`, `jax[cuda12]`."""
     gpu_extras: tuple[str, ...] = ()
-    """What the extras that choose its GPU part start with. A request that has one gets no variant."""
+    """What the extras that choose its GPU part start with. A request that has one gets no variant.
+
+    The first is for CUDA, so a release that lacks such an extra would come without that part.
+    """
     optional: tuple[str, ...] = ()
     """Its dependencies that it runs without."""
     pinned_by: tuple[str, ...] = ()
@@ -340,6 +345,8 @@ class GpuPackage(Fact):
     """The releases that look in the folders of NVIDIA's wheels by themselves."""
     nearest_cuda: SpecifierSet | None = None
     """The releases that, with no library for torch's very CUDA, load another of that major."""
+    elsewhere: str = ""
+    """Where its makers publish wheels for other CUDAs or platforms."""
 
 
 class Limit(Fact):
@@ -348,6 +355,8 @@ class Limit(Fact):
     id: str
     package: str
     versions: SpecifierSet | None = None
+    extra: str = ""
+    """It holds only where this extra is asked for."""
     floor: Capability | None = None
     ceiling: Capability | None = None
     torch: SpecifierSet | None = None

@@ -14,7 +14,7 @@ from cudaplan.request.environment import conda_name
 from cudaplan.request.question import Question
 from cudaplan.resolution.candidates import Candidate, assess, misfit
 from cudaplan.resolution.choice import first_ok, is_abandoned, may_be_ok, nearest_candidate, ordered
-from cudaplan.resolution.held_back import no_release_fits, own_faults, passed_over
+from cudaplan.resolution.held_back import no_release_fits, own_faults, passed_over, published_elsewhere
 from cudaplan.rules import Judgement, judge
 from cudaplan.rules.archlist import accepted_entries, best_target
 from cudaplan.rules.extensions import list_is_accepted
@@ -70,6 +70,7 @@ def about_failure(question: Question, catalog: Catalog) -> tuple[Status, Judgeme
         findings += [finding for finding in found if _explains(finding) and finding not in findings]
         findings += (*no_release_fits(question, nearest, catalog), *_too_far_apart(question, catalog))
         status = "impossible" if nearest.status == "impossible" else "unknown"
+        findings += published_elsewhere(nearest, catalog)
         if is_abandoned(question, catalog):
             status = "unknown"
             message = "These packages have too many combinations to try, and none of those tried works."

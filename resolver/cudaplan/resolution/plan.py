@@ -199,11 +199,11 @@ def _undeclared(stack: Stack, catalog: Catalog) -> Iterator[str]:
     """What packages need and do not declare, and a bound on any of NVIDIA's wheels that has dropped a GPU."""
     for component in stack.components.values():
         if component.name != "torch":
-            added = {one.name for one in undeclared(component, stack, catalog)}
-            for name, needed in requirements(component, stack, catalog).items():
+            added = {one.name: one.specifier for one in undeclared(component, stack, catalog)}
+            for name in requirements(component, stack, catalog):
                 bounds = [cap for cap, _ in caps(name, stack, catalog)]
                 if bounds or name in added:
-                    yield f"{name}{reduce(and_, bounds, needed.specifier if name in added else ANY_VERSION)}"
+                    yield f"{name}{reduce(and_, bounds, added.get(name, ANY_VERSION))}"
 
 
 def _identify(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from cudaplan.catalog import Catalog
-from cudaplan.catalog.packages import is_catalogued, is_source_only, known_versions, releases, wheels
+from cudaplan.catalog.packages import is_source_only, known_versions, releases, wheels
 from cudaplan.model.artifact import Artifact, Dependency
 from cudaplan.model.hardware import Machine, Os
 from cudaplan.model.stack import Component, Stack
@@ -52,7 +52,7 @@ def dependencies(component: Component, host: Stack, catalog: Catalog) -> list[Co
             required_by=component.name,
         )
         for name, one in declared(component, host).items()
-        if name in catalog.wheel_packages and name not in host.components and is_catalogued(name, catalog)
+        if name in catalog.wheel_packages and name not in host.components
     ]
     # One with few releases is the quickest to rule out.
     return sorted(needed, key=lambda one: len(known_versions(one.name, catalog)))

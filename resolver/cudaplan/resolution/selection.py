@@ -18,7 +18,7 @@ from cudaplan.resolution.pythons import fitting_pythons
 from cudaplan.resolution.releases import Option, dependencies, options
 from cudaplan.rules import judge_package
 from cudaplan.rules.components import pair_issues
-from cudaplan.rules.ties import torch_range
+from cudaplan.rules.ties import latest_torch_date, torch_range
 
 _MOST_ROUNDS = 300
 _SHUT_OUT = 10**6
@@ -57,7 +57,7 @@ class Selector:
         self.attempt = lru_cache(maxsize=None)(self._attempt)
         self._least_trouble = lru_cache(maxsize=None)(self._find_least_trouble)
         self._torch_releases = lru_cache(maxsize=None)(
-            lambda one: _releases_within(torch_range(one, host), catalog)
+            lambda one: _releases_within(torch_range(one, host), latest_torch_date(one), catalog)
         )
         self._admitted = lru_cache(maxsize=None)(self._admitted_by)
 
@@ -68,17 +68,18 @@ class Selector:
         """On this host, whatever the torch: 0 where it and its dependencies work, 1 where unknown, else 2."""
         worst = _gravity(judge_package(component, self.host, self.catalog))
         for needed in self.dependencies(component) if worst < 2 else ():
-            others = (option.component for option in self.options(needed))
-            if needed.name not in above and all(
-                self.trouble(one, (*above, component.name)) for one in others
-            ):
-                return 2
+            if needed.name not in above:
+                worst = max(worst, self._least_trouble(needed, (*above, component.name)))
         return worst
 
-    def _find_least_trouble(self, wanted: Component) -> int:
+    def _find_least_trouble(self, wanted: Component, above: tuple[str, ...] = ()) -> int:
         least = 2
         for option in self.options(wanted):
-            if not (least := min(least, self.trouble(option.component))):
+            if not (
+                least := min(
+                    least, self.trouble(option.component, above) if above else self.trouble(option.component)
+                )
+            ):
                 break
         return least
 
@@ -285,5 +286,10 @@ def _is_for(component: Component, cuda: Version) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _releases_within(allowed: SpecifierSet, catalog: Catalog) -> frozenset[Version]:
-    return frozenset(without_local(allowed).filter(catalog.releases, prereleases=True))
+def _releases_within(allowed: SpecifierSet, until: str | None, catalog: Catalog) -> frozenset[Version]:
+    versions = without_local(allowed).filter(catalog.releases, prereleases=True)
+    if until:
+        versions = (
+            one for one in versions if (catalog.artifact(catalog.releases[one][0]).released or "") <= until
+        )
+    return frozenset(versions)

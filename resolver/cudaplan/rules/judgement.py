@@ -70,6 +70,8 @@ class Judgement(NamedTuple):
     def findings(self, issues: Iterable[Issue] | None = None) -> tuple[Finding, ...]:
         """These issues, or all, in words and the gravest first. What several GPUs share is one finding."""
         gpus, issues = self.stack.gpus, tuple(self.issues if issues is None else issues)
+        if any(issue.optional for issue in issues):
+            issues = _one_warning_each(issues)
         everyone = tuple(dict.fromkeys([gpu.name for gpu in gpus]))
         findings = [
             # Packages that cannot be installed together are no matter of any GPU.
@@ -99,6 +101,12 @@ class Judgement(NamedTuple):
             )
             for gpu, first, last in driver_ranges(self.stack, self.catalog)
         )
+
+
+def _one_warning_each(issues: tuple[Issue, ...]) -> tuple[Issue, ...]:
+    """One reason is enough for an optional part not to load."""
+    first = {issue.component: issue.details for issue in reversed(issues) if issue.optional}
+    return tuple(issue for issue in issues if not issue.optional or issue.details == first[issue.component])
 
 
 def _is_torch_on_ptx(issue: Issue) -> bool:

@@ -24,6 +24,13 @@ def limits_hold(
     for limit in catalog.limits_of.get(component.name, ()):
         if limit.versions and not (version and matches(limit.versions, version)):
             continue
+        is_tie = limit.torch and component.artifact and component.artifact.built_against == limit.torch
+        if (
+            is_tie
+            or (limit.partial and component.optional)
+            or (limit.extra and limit.extra not in component.extras)
+        ):
+            continue
         if limit.pin or (limit.lacks and _has(Dependency.parse(limit.lacks), stack)):
             continue
         if limit.floor or limit.ceiling:

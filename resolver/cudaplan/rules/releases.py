@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.packages import is_catalogued, is_source_only, known_versions, releases
 from cudaplan.model import details
-from cudaplan.model.artifact import Dependency
 from cudaplan.model.issue import Issue
 from cudaplan.model.stack import Component, Stack
 from cudaplan.model.versions import matches, version_of
@@ -19,7 +18,7 @@ def release_is_known(component: Component, stack: Stack, catalog: Catalog) -> It
     if artifact:
         yield from _measured(component, stack, catalog)
     elif recipe and not (recipe.package or recipe.repository):
-        yield _not_judged(details.NotJudged(name, "not catalogued"))
+        yield _not_judged(details.NotJudged(name, "address" if component.address else "not catalogued"))
     elif component.address:
         yield from () if recipe else [_not_judged(details.NotJudged(name, "address"))]
     elif recipe and not recipe.package:
@@ -37,12 +36,8 @@ def _measured(component: Component, stack: Stack, catalog: Catalog) -> Iterator[
         yield Issue("not_known", "unknown", ("eager",), found, artifact.name)
     # Installers pass over an extra that a release lacks, and so would install it without its GPU part.
     for extra in component.extras if known and not artifact.targets else ():
-        is_missing = not any(one.for_extra == extra for one in artifact.requires)
-        if (
-            known
-            and is_missing
-            and any(extra in Dependency.parse(variant).extras for variant in known.variants)
-        ):
+        is_for_cuda = known and extra.startswith(known.gpu_extras[:1])
+        if is_for_cuda and not any(one.for_extra == extra for one in artifact.requires):
             yield Issue(
                 "cpu_only_build", "no", ("eager",), details.NoGpuExtra(artifact, extra), artifact.name
             )
@@ -53,7 +48,8 @@ def _no_release(component: Component, stack: Stack, catalog: Catalog) -> Iterato
     versions = known_versions(name, catalog)
     bounds = [version_of(bound) for bound in allowed if bound.operator != "!="]
     if not is_catalogued(name, catalog) or not (versions or component.recipe):
-        yield _not_judged(details.NotJudged(name, "not catalogued"))
+        only_source = versions and all(row.kind == "sdist" for row in catalog.wheels_of(name))
+        yield _not_judged(details.NotJudged(name, "source only" if only_source else "not catalogued"))
     elif not versions:
         return
     elif any(matches(allowed, version) for version in versions):

@@ -90,4 +90,8 @@ def undeclared(component: Component, stack: Stack, catalog: Catalog) -> Iterator
 
 
 def requirements(component: Component, stack: Stack, catalog: Catalog) -> Requirements:
-    return {**declared(component, stack), **{one.name: one for one in undeclared(component, stack, catalog)}}
+    found = dict(declared(component, stack))
+    for one in undeclared(component, stack, catalog):
+        own = found.get(one.name)
+        found[one.name] = own._replace(specifier=own.specifier & one.specifier) if own else one
+    return found

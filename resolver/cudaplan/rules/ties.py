@@ -26,13 +26,23 @@ def torch_range(component: Component, stack: Stack) -> SpecifierSet:
     return allowed & component.recipe.torch if component.recipe and component.recipe.torch else allowed
 
 
+def latest_torch_date(component: Component) -> str | None:
+    """Likewise quick: a library on the unstable ABI cannot have been built against a torch of a later date."""
+    artifact = component.artifact
+    if not artifact or artifact.built_against or artifact.optional_code or component.optional:
+        return None
+    return artifact.released if artifact.torch_abi == "unstable" else None
+
+
 def has_torch(component: Component, stack: Stack, catalog: Catalog) -> Iterator[Issue]:
     if stack.uses_torch:
         return
     known = catalog.package.get(component.name)
-    is_tied = (
-        component.recipe or component.name in catalog.companion_packages or (known and known.needs_torch)
+    is_tied = component.name in catalog.companion_packages or (
+        known and known.needs_torch and not known.runs_alone
     )
+    brings = (row for row in catalog.dependants if row.package == component.name)
+    is_tied = is_tied or component.recipe or any(row.extra in ("", *component.extras) for row in brings)
     if is_tied or "torch" in declared(component, stack):
         yield Issue("package_conflict", "no", ("eager",), details.NeedsTorch(component.name), component.name)
 

@@ -60,6 +60,8 @@ def compiles_here(stack: Stack, catalog: Catalog) -> Iterator[Issue]:
 
 
 def triton_supports(stack: Stack, device: Capability, catalog: Catalog) -> Iterator[Issue]:
+    if not stack.uses_torch:
+        return
     row = triton_of(stack.torch, catalog)
     if row is None and stack.torch is None:
         # Whichever torch this is, none goes below the lowest floors.

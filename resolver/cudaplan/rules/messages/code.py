@@ -26,6 +26,8 @@ def words(issue: Issue, stack: Stack, catalog: Catalog) -> Words:
             message = f"{_reaches(binary, device)}, which the driver compiles at the first call."
             if issue.component == "torch":
                 message += " That takes minutes, and cuBLAS or cuDNN of that age may still fail there."
+            elif isinstance(binary, Artifact) and binary.cudnn and binary.cudnn < 9:
+                message += f" Its cuDNN {binary.cudnn} was not judged, and may still fail there."
             return message, _fix(binary, device, stack, catalog, has_ptx=True)
         case details.PtxNotLoaded(binary, cuda, driver, ptx_branch):
             return (
