@@ -91,7 +91,7 @@ function edits(edited) {
   function show(name, holder) {
     const file = edited.find((one) => one.name === name);
     if (file) fill(holder, listing(file.text, "The edited file", { file: file.name }));
-    else fill(holder, listing(diff, "For git apply or patch -p1", { file: "cudaplan.diff", shown: shown() }));
+    else fill(holder, listing(diff, "For git apply", { file: "cudaplan.diff", shown: shown() }));
   }
   return tabs("Results", ["Diff", ...edited.map((file) => file.name)], "Diff", show, () => {});
 }

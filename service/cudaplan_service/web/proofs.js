@@ -53,7 +53,7 @@ async function row(proof, answer) {
   return [
     marked(word, VERDICTS[word]),
     [proof.capability, elsewhere && el("small", {}, " (not one of yours)")],
-    proof.gpu ? [proof.gpu, proof.driver && `, driver ${proof.driver}`] : "no GPU",
+    proof.gpu ? [proof.gpu, proof.driver && `, driver ${proof.driver}`] : proof.verdict ? "no GPU" : "–",
     el("a", { href: `v1/verifications/${encodeURIComponent(proof.id)}` }, proof.date.slice(0, 10)),
     coverage(proof, answer) ?? (await summaryOf(proof).catch((error) => error.message)),
   ];
@@ -72,7 +72,9 @@ function tokenForm(retry) {
 
 export function proofsCard(answer) {
   const holder = el("div", {}, el("p.waiting", {}, "Looking them up…"));
+  let timer;
   async function load() {
+    clearTimeout(timer);
     try {
       const { verifications } = await read(`v1/verifications?plan=${encodeURIComponent(answer.plan.id)}&limit=20`);
       const rows = await Promise.all(verifications.map((proof) => row(proof, answer)));
@@ -80,7 +82,7 @@ export function proofsCard(answer) {
       const fresh = rows.length ? table(["Result", "Capability", "Ran on", "Date", "Details"], rows, 4) : el("p", {}, none);
       // Drawing the same again would take the focus away.
       if (fresh.textContent !== holder.textContent) fill(holder, fresh);
-      if (verifications.some((proof) => ["queued", "running"].includes(proof.state))) setTimeout(() => holder.isConnected && load(), REFRESH_MS);
+      if (verifications.some((proof) => ["queued", "running"].includes(proof.state))) timer = setTimeout(() => holder.isConnected && load(), REFRESH_MS);
     } catch (error) {
       fill(holder, [401, 403].includes(error.status) ? tokenForm(load) : el("p", {}, `They could not be read. ${error.message}`));
     }
