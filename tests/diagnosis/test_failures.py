@@ -7,6 +7,8 @@ import json
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from cudaplan.diagnosis import diagnose
 
@@ -28,3 +30,11 @@ def test_the_fix_does_what_mended_it(case):
     assert result.culprit == case.get("culprit", result.culprit) is not None
     fix = " ".join((result.fix.summary, *result.fix.lines)).lower()
     assert any(words.lower() in fix for words in case["fix_mentions"])
+
+
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from([line for case in CASES for line in case["text"].splitlines()]), max_size=8))
+def test_lines_of_different_failures_together_get_a_whole_answer(lines):
+    result = diagnose("\n".join(lines) + ".")
+    assert bool(result.cause) == bool(result.culprit) == bool(result.cause and result.fix.summary)
+    assert not result.confirmed or result.evidence

@@ -82,7 +82,7 @@ class Decision:
         found = self._all(self.of_weight("fault"))
         found.sort(key=lambda one: (not one.comes_first, bool(one.failure and one.failure.signature.unsure)))
         if found or self.of_weight("fault", "unrelated"):
-            return found
+            return [self._with_its_warning(one) for one in found]
         found = self._all(failure for failure in self.of_weight("hint", "warning") if not failure.outlived)
         found.sort(
             key=lambda one: (not one.comes_first, not one.confirmed, not one.prediction, _is_hint(one))
@@ -91,6 +91,14 @@ class Decision:
         if found or self.of_weight("exception"):
             return found
         return sorted(self._all(self.of_weight("complaint")), key=lambda one: not one.prediction)[:1]
+
+    def _with_its_warning(self, explanation: Explanation) -> Explanation:
+        """An error that may have several causes is settled by an earlier warning of one of them."""
+        for warned in () if explanation.confirmed else self.outlived():
+            is_same = (warned.finding.code, warned.culprit) == (explanation.finding.code, explanation.culprit)
+            if is_same and warned.failure and not warned.failure.signature.unsure:
+                return warned._replace(confirmed=True)
+        return explanation
 
     def outlived(self) -> list[Explanation]:
         """Faults that the program only warned of."""
@@ -295,13 +303,13 @@ class Decision:
         return self._shown(failure, "torch_missing_arch", message, fix)
 
     def _needs_nvidia(self, failure: Failure) -> bool:
-        is_gpu_package = not failure.owner or failure.owner.kind != "other"
-        is_built = failure.cause in ("build_isolation", "no_gpu_code") and self.setup.foreign == "macos"
-        recipe = self.catalog.recipe(failure.owner.name) if failure.owner and is_built else None
-        is_cuda_only = bool(recipe and recipe.floor)
-        return is_cuda_only or (
-            failure.cause in _NEED_NVIDIA and is_gpu_package and failure.weight != "complaint"
-        )
+        owner = failure.owner
+        if failure.weight == "complaint" or (owner and owner.kind == "other"):
+            return False
+        recipe = self.catalog.recipe(owner.name) if owner and failure.signature.way == "extensions" else None
+        # Many extensions build for the CPU too, so a build error with a cause of its own keeps it.
+        is_cuda_only = recipe and (not failure.cause or (recipe.floor and self.setup.foreign == "macos"))
+        return bool(is_cuda_only) or failure.cause in _NEED_NVIDIA
 
     def _not_nvidia(self, failure: Failure) -> Explanation:
         message = f"{self.setup.foreign_in_words} {failure.words('{Owner} needs CUDA.')}"

@@ -1,5 +1,6 @@
 """Read each matched line as a failure with an owner, and put the ones that matter most first."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from cudaplan.diagnosis.tables import Signature, Weight, compiled
 _SENTENCE = 100
 # What a message itself runs on for. An error that starts later is another one.
 _MESSAGE = 300
+_MAY_FOLLOW = re.compile(r"import|cuda|cudnn|gpu|operator|kernel|nonetype")
 
 
 class Failure(NamedTuple):
@@ -133,10 +135,12 @@ def _with_sequel(failure: Failure, failures: list[Failure], owners: Owners) -> F
     later = [one for one in failures if one.place.document is place.document and one.place.start > end]
 
     def is_own(one: Failure) -> bool:
-        if one.weight != "exception" or not is_logged:
+        is_raised = one.weight == "exception" or (one.weight == "other" and blocks.frames_before(one.place))
+        if not is_raised or not is_logged:
             return one.weight == "unrelated"
         raiser = owners.of_traceback(one.place)
-        return not (owner and raiser and raiser.name == owner.name)
+        follows = _MAY_FOLLOW.search(place.document.lower, *blocks.line_of(one.place))
+        return not (follows or (owner and raiser and raiser.name == owner.name))
 
     outlived = any(map(is_own, later))
     return failure._replace(

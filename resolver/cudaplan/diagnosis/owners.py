@@ -133,7 +133,8 @@ class Owners:
             return None if top == "nvidia" else self._names.find(top) or Owner(top, "other")
         environment = _ENVIRONMENT.match(path)
         outer, _, vendored = path[environment.end() if environment else 0 :].partition("third_party/")
-        for part in (*reversed(outer.split("/")), *vendored.split("/")):
+        *folders, name = outer.split("/")
+        for part in (*reversed(folders), name, *vendored.split("/")):
             if (owner := self._names.find(part)) and owner != TORCH:
                 return owner._replace(
                     in_checkout="/" in path and path.endswith((".py", ".so")) and "/pip-" not in path

@@ -77,11 +77,16 @@ def _reasons(case: Case, name: str, wanted: Version | None, offered: list[Versio
     elif is_too_old:
         yield f"pip sees no {name} after {max(offered).public}: this Python, pip or glibc is too old, or the index lacks it."
         yield f"Use a newer Python and pip, or that release.{span}"
-    if wanted and lacks_index and (offered or not case.setup.clues.best("index_given")):
+    is_hidden = (
+        lacks_index and not case.detail("exists") and (offered or not case.setup.clues.best("index_given"))
+    )
+    if wanted and is_hidden and name.startswith(("torch", "xformers")) and name.isalpha():
         yield (
             f"A +{wanted.local} build is not on PyPI, only on PyTorch's own index: add "
             f"--extra-index-url https://download.pytorch.org/whl/{wanted.local}."
         )
+    elif wanted and is_hidden:
+        yield f"A +{wanted.local} build is never on PyPI: name its makers' own index or page with --find-links."
     if not offered and not is_other_python:
         yield (
             f"Where pip lists no release at all, the index has no wheel of {name} for this Python version and platform: "

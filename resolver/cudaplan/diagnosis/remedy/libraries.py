@@ -85,8 +85,15 @@ def missing(case: Case) -> Remedy:
         else None
     )
     has_it = "torch's own packages bring it, so the path is all that is lacking." * _torch_has(case, library)
+    if (
+        library
+        and library.is_cudnn
+        and library.number
+        and case.stack.torch_build.cudnn not in (None, library.number)
+    ):
+        has_it = f"torch brings cuDNN {case.stack.torch_build.cudnn}: upgrade or downgrade one of the two, so that they agree."
     replaces_cudnn = any(line.startswith("nvidia-cudnn") for line in requirements)
-    has_it += "If torch is installed too, the line replaces its cuDNN: take the other way." * replaces_cudnn
+    has_it += "Beside a torch, do not run the line: it would replace torch's cuDNN." * replaces_cudnn
     return case.commands(
         lines, _supply(case, library), has_it, other, _owners_advice(case) or case.own_advice
     )

@@ -75,4 +75,7 @@ def _is_its_folder(case: Case, clue: Clue) -> bool:
     assert clue.place
     text = clue.place.document.lower[max(clue.place.start - _NEAR, 0) : clue.place.end]
     folders = re.findall(r"(?:\bcd |git clone |obtaining |processing |-e )(\S{2,200})", text)
-    return not folders or any(_is_of(case, folder) for folder in folders)
+    # An editable install keeps its libraries in its folder, and the one that failed to load was not there.
+    failure = case.cause.failure
+    is_apart = "editable" in clue.facts and failure and failure.details.keys() & {"symbol", "library"}
+    return any(_is_of(case, folder) for folder in folders) if folders else not is_apart
