@@ -224,6 +224,11 @@ def test_a_pasted_or_dropped_project_comes_back_as_a_diff_that_applies(phone, tm
     assert f"\n-torch==1.7.1  # {MARKUP}\n" in clipboard(phone)
     expect(phone.locator("main img")).to_have_count(0)
 
+    use(phone.get_by_label("Linux", exact=True), "ArrowRight")
+    expect(phone.get_by_role("group", name="PowerShell")).to_contain_text("Activate.ps1")
+    use(phone.get_by_label("Windows", exact=True), "ArrowLeft")
+    expect(phone.get_by_role("group", name="bash or zsh")).to_be_visible()
+
     def drop(name, data):
         make = """([name, bytes]) => {
             const transfer = new DataTransfer();

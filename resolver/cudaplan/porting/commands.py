@@ -1,6 +1,7 @@
 """The commands that install a project's edited files, with its extensions built against the right torch."""
 
 import posixpath
+from dataclasses import replace
 
 from cudaplan.model.answer import Plan
 from cudaplan.model.versions import normalised
@@ -14,14 +15,14 @@ from cudaplan.resolution.commands import (
     package_name,
     quote,
     set_variable,
+    venv_commands,
 )
 
 _BUILD_TOOLS = ("setuptools", "wheel", "ninja")
 
 
-def install_commands(selection: Selection, plan: Plan, built: list[str]) -> tuple[str, ...]:
+def install_commands(selection: Selection, plan: Plan, built: list[str], shell: Shell) -> tuple[str, ...]:
     """`built`: the names of the packages that compile CUDA code."""
-    shell: Shell = "cmd" if plan.os == "windows" else "sh"
     file = selection.project.files[0]
     variables = [set_variable(name, value, shell) for name, value in plan.env.items()] if built else []
     # Their setup.py imports torch, so torch goes first, and the build has to see it.
@@ -72,14 +73,11 @@ def install_commands(selection: Selection, plan: Plan, built: list[str]) -> tupl
         if built
         else [["install", *target]]
     )
-    python = f"py -{plan.python}" if shell == "cmd" else f"python{plan.python or 3}"
-    activate = ".venv\\Scripts\\activate" if shell == "cmd" else ". .venv/bin/activate"
     libraries = [library_path(shell, "python")] * any(
         need.name == LIBRARY_PATH for need in plan.prerequisites
     )
     return (
-        f"{python} -m venv .venv",
-        activate,
+        *venv_commands(replace(plan, name=".venv"), shell),
         *variables,
         *(f"pip {join(words, shell)}" for words in installs),
         *libraries,

@@ -54,6 +54,7 @@ class Outcome(NamedTuple):
     commands: tuple[str, ...] = ()
     pythons: tuple[Python, ...] = ()
     """Those that the plan's torch is built for."""
+    powershell_commands: tuple[str, ...] = ()
 
 
 def port(request: Request, resolver: Resolver, hints: Hints | None = None) -> Ported:
@@ -114,6 +115,7 @@ def summarise(whole: Project, outcomes: list[Outcome]) -> Ported:
         changes=tuple(change for outcome in outcomes for change in outcome.changes),
         plan=outcomes[0].plan,
         commands=outcomes[0].commands,
+        powershell_commands=outcomes[0].powershell_commands,
         findings=tuple(sorted(findings, key=lambda it: ("error", "warning", "note").index(it.severity))),
     )
 
@@ -159,7 +161,8 @@ def _port(
     plan = answer.plan or choice.plan
     always = {selection.name_of(entry) for entry in selection.entries if not entry.group}
     built += [it.name for it in plan.components if it.kind == "source" and it.name in always]
-    commands = install_commands(rounds.selection, plan, built)
+    commands = install_commands(rounds.selection, plan, built, plan.shell)
+    powershell = install_commands(rounds.selection, plan, built, "powershell") if plan.os == "windows" else ()
     if built and rounds.changes:
         rounds.write_build_step(commands)
     status, unmended = _unmended(search, choice, rounds)
@@ -173,7 +176,15 @@ def _port(
         resolver.catalog.artifact(choice.build).pythons if choice.build else tuple(search.pythons.allowed)
     )
     return Outcome(
-        status, selection, rounds.selection, tuple(findings), plan, tuple(rounds.changes), commands, pythons
+        status,
+        selection,
+        rounds.selection,
+        tuple(findings),
+        plan,
+        tuple(rounds.changes),
+        commands,
+        pythons,
+        powershell,
     )
 
 

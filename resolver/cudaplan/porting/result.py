@@ -43,6 +43,8 @@ class Ported:
     """The GPU packages, torch, CUDA and Python that the edited files install."""
     commands: tuple[str, ...] = ()
     """How to install the edited files."""
+    powershell_commands: tuple[str, ...] = ()
+    """On Windows, where `commands` are for cmd, the same for PowerShell."""
     findings: tuple[Finding, ...]
     solved: bool | None = None
     """Whether a real solver found a set of packages for the edited files; null where none was run."""

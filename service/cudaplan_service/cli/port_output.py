@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 
 import click
 
 from cudaplan.porting import Change, Ported
 from cudaplan.porting.diff import unified_diff
-from cudaplan_service.cli.output import build_label, finding_lines, heading
+from cudaplan_service.cli.output import build_label, command_lines, finding_lines, heading
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -34,9 +35,10 @@ def report_lines(ported: Ported, written: bool | None) -> Iterator[str]:
     if ported.findings:
         yield heading("Notes" if ported.status == "ok" else "Why")
         yield from finding_lines(ported.findings)
-    if ported.commands and ported.status != "impossible":
+    if ported.plan and ported.commands and ported.status != "impossible":
         yield heading("Install")
-        yield from (f"  {_plain(command)}" for command in ported.commands)
+        own, powershell = (tuple(map(_plain, some)) for some in (ported.commands, ported.powershell_commands))
+        yield from command_lines(replace(ported.plan, commands=own, powershell_commands=powershell))
     if written is False and ported.changed:
         yield "\nNothing was written, since the result would not run. --diff shows how far the port got."
 

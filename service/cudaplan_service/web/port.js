@@ -4,7 +4,7 @@ import { prose } from "./advice.js";
 import { changed, only, post } from "./api.js";
 import { announce, card, el, fill, inWords, listing, tabs } from "./dom.js";
 import { acceptFiles } from "./files.js";
-import { SHELLS, figures, findingList, gpuNames, notJudged, problem, verdict } from "./findings.js";
+import { figures, findingList, gpuNames, notJudged, problem, shellCommands, verdict } from "./findings.js";
 import { suggestions } from "./plan.js";
 
 const FIELDS = ["gpus", "torch", "cuda", "nvcc", "driver", "python", "glibc", "os", "machine", "sources", "needs", "allow_limited", "as_of"];
@@ -71,7 +71,7 @@ export async function showPort({ fields, understood }, holder) {
       ported.changes.length > 0 && card("Why", reasons(ported.changes)),
       ported.findings.length > 0 && card(ported.status === "ok" ? "Good to know" : "What stands in the way", findingList(ported.findings)),
     ),
-    ported.commands.length > 0 && card("Install", listing(ported.commands.join("\n"), SHELLS[plan?.shell ?? "sh"])),
+    ported.commands.length > 0 && card("Install", shellCommands({ ...ported, shell: plan.shell })),
   );
   announce(title);
   holder.firstChild.scrollIntoView({ block: "nearest" });
