@@ -11,6 +11,7 @@ from cudaplan.render.windows import (
     NO_GPU,
     NO_IMPORT,
     PTH,
+    REWRITTEN,
     TOOLKIT_FILES,
     assignments,
     needs_pth,
@@ -104,7 +105,9 @@ def _claim_prefix(plan: Plan) -> list[str]:
         f'if not exist {record} set "anew=1"',
         f'if exist {record} for /f "usebackq tokens=1,2" %%a in ({record}) do call :compare "%%a" "%%b"',
         "if defined anew goto anew",
-        *_step(f'"%prefix%\\{python}" -I -c "{LINKED_COPY}" "%prefix%" "%backup%.tmp"', no_backup),
+        *_step(
+            f'"%prefix%\\{python}" -I -c "{LINKED_COPY}" "%prefix%" "%backup%.tmp" {REWRITTEN}', no_backup
+        ),
         *_step('move "%backup%.tmp" "%backup%" >nul', no_backup),
         "goto claimed",
         ":anew",

@@ -3,7 +3,7 @@
 from cudaplan.errors import FileRefusedError
 from cudaplan.model.answer import Plan
 from cudaplan.render.gpu_check import SKIP_HINT, ExpectedGpu
-from cudaplan.render.updating import default_folder
+from cudaplan.render.updating import MARK, RECORD, default_folder
 from cudaplan.resolution.commands import Shell, join, needs_library_path, pip_steps
 
 # Activate.ps1 is signed and cannot be added to; a .pth file sets the variables in every Python of the venv.
@@ -11,11 +11,12 @@ PTH = "Lib\\site-packages\\cudaplan-variables.pth"
 NO_GPU = f"nvidia-smi lists no GPU. Is the NVIDIA driver installed? {SKIP_HINT}"
 NO_IMPORT = "torch is installed, but cannot be imported."
 TOOLKIT_FILES = ("bin\\nvcc.exe", "include\\cuda_runtime.h", "lib\\x64\\cudart.lib")
-# A backup that takes little space: large files, which installers only ever replace, become hard links.
+# A backup that takes little space: installers replace files, so all but those in REWRITTEN can be hard links.
 LINKED_COPY = (
     "import os, shutil, sys; shutil.copytree(sys.argv[1], sys.argv[2], True, None, "
-    "lambda a, b: (os.link if os.path.getsize(a) // 65536 else shutil.copy2)(a, b))"
+    "lambda a, b: (shutil.copy2 if os.path.basename(a) in sys.argv[3:] else os.link)(a, b))"
 )
+REWRITTEN = f"{MARK} {RECORD} cudaplan-variables.pth history state"
 
 
 def usage(plan: Plan) -> str:
