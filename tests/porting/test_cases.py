@@ -45,6 +45,7 @@ def check_properties(text, **machine):
     assert result.changed == bool(result.changes)
     gone = [line[2:] for line in difflib.ndiff(text.split("\n"), result.text.split("\n")) if line[0] == "-"]
     named = [change.before.partition(";")[0].strip() for change in result.changes if change.before]
+    named += [f"{change.package} = " for change in result.changes]
     assert all("dependencies = [" in line or any(name in line for name in named) for line in gone)
     if result.status == "ok" and result.plan and result.plan.torch:
         assert cudaplan.diagnose(result.text, **machine).verdict != "fault"

@@ -90,4 +90,4 @@ def test_a_project_from_2022_is_built_for_an_rtx_5090(settings, tmp_path):
     assert (report.verdict, report.plan.torch) == ("built", "2.8.0"), [
         (stage.name, stage.log) for stage in report.stages if stage.result == "failed"
     ]
-    assert "sm_120" in report.installed.extension_targets
+    assert "sm_120" in report.installed.targets and all(package.imported for package in report.packages)

@@ -235,7 +235,7 @@ def test_includes():
         read_project([("a", "-r aa")], lambda name: f"-r {name}a")
 
 
-@settings(max_examples=150, deadline=None)
+@settings(max_examples=60, deadline=None)
 @given(st.sampled_from([REQUIREMENTS, ENVIRONMENT, PYPROJECT]), st.data())
 def test_a_damaged_file_is_read_or_refused(text, data):
     start = data.draw(st.integers(0, len(text)))

@@ -1,5 +1,6 @@
 """What a project's files ask for, and the place of each part in their text."""
 
+import re
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -99,6 +100,14 @@ class ProjectFile(NamedTuple):
     text: str
     format: Format
 
+    @property
+    def tool(self) -> Literal["pip", "conda", "uv", "poetry"]:
+        """What installs it. For a pyproject.toml, the tool that has tables there."""
+        if self.format != "pyproject.toml":
+            return "conda" if self.format == "environment.yml" else "pip"
+        found = re.findall(r"^[\ufeff \t\[]*\[tool\.(uv|poetry)\b", self.text, re.MULTILINE)
+        return "uv" if "uv" in found else "poetry" if found else "pip"
+
 
 class Project(NamedTuple):
     files: tuple[ProjectFile, ...]
@@ -110,3 +119,6 @@ class Project(NamedTuple):
     includes: tuple[Include, ...] = ()
     """Those that were not read: the file is missing, or is an address."""
     name: str | None = None
+
+    def file(self, name: str) -> ProjectFile:
+        return next(file for file in self.files if file.name == name)

@@ -15,9 +15,10 @@ from cudaplan.porting.diff import unified_diff
 from cudaplan.porting.edits.bounds import Need
 from cudaplan.porting.environments import environments
 from cudaplan.porting.packages import compiles_cuda, from_source, gpu_packages, is_wheel
+from cudaplan.porting.probes import Choice
 from cudaplan.porting.result import Change, Ported, PortedFile
 from cudaplan.porting.rounds import Rounds
-from cudaplan.porting.search import Choice, Search
+from cudaplan.porting.search import Search
 from cudaplan.porting.toolkit import judge_toolkit
 from cudaplan.projects import Platform, read_project
 from cudaplan.projects.cuda_packages import CUDA_SELECTORS
@@ -147,7 +148,7 @@ def _port(
         return Outcome(
             status, selection, selection, (*missing, *(it for it in answer.findings if it.subject == "this"))
         )
-    rounds = Rounds(search, choice, wheels)
+    rounds = Rounds(search, choice)
     try:
         rounds.edit(list(hints.needs))
         is_reached = rounds.is_reached()

@@ -10,7 +10,8 @@ from packaging.version import Version
 from cudaplan.catalog.records import Build
 from cudaplan.model.answer import Request
 from cudaplan.model.versions import Python
-from cudaplan.porting.search import Choice, Search
+from cudaplan.porting.probes import Choice
+from cudaplan.porting.search import Search
 from cudaplan.resolution.candidates import assess
 
 
@@ -135,7 +136,7 @@ class Reasons:
         asked = replace(search.base, torch=None, cuda=None)
         if failure := self._first_blocker(asked, build):
             return f"{taken} {failure}"
-        request = search.request_for(written, None)
+        request = search.of_installation(written, None)
         if request is None:
             return f"{taken} The request rules that out."
         if search.as_of and search.probe(request):

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from cudaplan.credentials import redact_addresses
 from cudaplan.model.answer import Finding, Plan
 from cudaplan.model.project import Entry
-from cudaplan.porting.search import Choice, Search
+from cudaplan.porting.probes import Choice
+from cudaplan.porting.search import Search
 from cudaplan.projects.findings import listed
 from cudaplan.projects.selection import Selection, pin_of
 

@@ -7,11 +7,11 @@ from cudaplan.model.project import Project, Span
 from cudaplan.porting.edits import bounds, conda, indexes, pins, python
 from cudaplan.porting.edits.bounds import Need
 from cudaplan.porting.edits.job import Job
+from cudaplan.porting.probes import Choice
 from cudaplan.porting.reasons import Reasons
 from cudaplan.porting.result import Change
-from cudaplan.porting.search import Choice, Search
+from cudaplan.porting.search import Search
 from cudaplan.projects import read_project
-from cudaplan.projects.pythons import Wheels
 from cudaplan.projects.selection import Selection
 
 _BUILD_STEP = "# cudaplan: the extensions in this file build against its torch. Install it so:"
@@ -19,8 +19,8 @@ _OLD_BUILD_STEP = re.compile(rf"{re.escape(_BUILD_STEP)}(?:\r?\n#   [^\r\n]*)*(?
 
 
 class Rounds:
-    def __init__(self, search: Search, choice: Choice, wheels: Wheels) -> None:
-        self.search, self.choice, self.wheels = search, choice, wheels
+    def __init__(self, search: Search, choice: Choice) -> None:
+        self.search, self.choice, self.wheels = search, choice, search.wheels
         self.reasons = Reasons(search, choice)
         self.changes: list[Change] = []
         self.selection = self._select(search.selection.project)

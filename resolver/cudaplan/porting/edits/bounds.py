@@ -44,7 +44,7 @@ def add_implied(job: Job) -> None:
     ):
         for name, version in job.family().items():
             if name in job.selection.implied and version.local:
-                is_toml = job.format_of(job.selection.torch.place) == "pyproject.toml"
+                is_toml = job.file_of(job.selection.torch).format == "pyproject.toml"
                 job.add(name, f"=={version.public if is_toml else version}", job.reasons.of(name))
 
 
@@ -54,7 +54,7 @@ def bound_open_ranges(job: Job, now: Search) -> None:
     python = job.choice.python
     own = now.installed([python] if python else now.pythons.allowed)
     newest = now.installed(now.pythons.allowed)
-    request = now.request_for(newest, None)
+    request = now.of_installation(newest, None)
     runs_on_any = not job.torch_moves and request and now.probe(request)
     taken = [own] if runs_on_any else [own, newest]
     torches = [it.torch for it in taken]

@@ -35,7 +35,7 @@ def set_indexes(job: Job) -> None:
     for index in used:
         if index not in serving:
             _remove(job, index, job.reasons.index_gone())
-    if job.format_of(job.selection.torch.place) == "pyproject.toml":
+    if job.file_of(job.selection.torch).format == "pyproject.toml":
         _set_sources(job, hosted, serving)
     elif not any(index.role != "links" or index.url.endswith(".html") for index in serving):
         anchor = job.anchor("pip")
@@ -83,9 +83,7 @@ def _set_sources(job: Job, hosted: dict[str, str], serving: list[Index]) -> None
     selection, torch = job.selection, job.selection.torch
     assert torch
     file = torch.place.file
-    is_poetry = torch.syntax == "poetry" or (
-        "tool.poetry" in job.editor.texts[file] and "tool.uv" not in job.editor.texts[file]
-    )
+    is_poetry = torch.syntax == "poetry" or job.file_of(torch).tool == "poetry"
     names = {index.name for index in serving}
     own = {
         name: [

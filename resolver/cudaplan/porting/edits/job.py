@@ -5,10 +5,11 @@ import re
 from packaging.version import Version
 
 from cudaplan.catalog.records import Build
-from cudaplan.model.project import Entry, Format, Place, Span, Syntax
+from cudaplan.model.project import Entry, ProjectFile, Span, Syntax
 from cudaplan.porting.editor import Editor
+from cudaplan.porting.probes import Choice
 from cudaplan.porting.reasons import Reasons
-from cudaplan.porting.search import Choice, Search
+from cudaplan.porting.search import Search
 from cudaplan.projects.selection import Selection
 
 _PIP_LIST = re.compile(r"^([ \t]*)-[ \t]*pip[ \t]*:(?=[ \t]*(?:#|\r|$))", re.MULTILINE)
@@ -34,8 +35,8 @@ class Job:
         rows = (self.catalog.companion(self.build, name) for name in self.search.packages.followed)
         return {"torch": Version(self.build.version)} | {row.package: row.version for row in rows if row}
 
-    def format_of(self, place: Place) -> Format:
-        return next(file.format for file in self.selection.project.files if file.name == place.file)
+    def file_of(self, entry: Entry) -> ProjectFile:
+        return self.selection.project.file(entry.place.file)
 
     def anchor(self, syntax: Syntax) -> Entry | None:
         """The entry that a new one goes beside: torch's, or else the last of its kind."""

@@ -69,12 +69,7 @@ def _writes_local(job: Job, entries: list[Entry]) -> bool:
     """A local version makes pip fail where it would else take PyPI's build. uv and Poetry tie the index to the name."""
     if any(map(local_of, entries)):
         return True
-    texts = (
-        job.editor.texts[entry.place.file]
-        for entry in entries
-        if job.format_of(entry.place) == "pyproject.toml"
-    )
-    return not any("tool.uv" in text or "tool.poetry" in text for text in texts)
+    return not any(job.file_of(entry).tool in ("uv", "poetry") for entry in entries)
 
 
 def _is_stale(job: Job, entry: Entry, version: Version, wanted: Version) -> bool:
