@@ -339,3 +339,8 @@ def test_the_limit_is_named_where_the_newest_release_has_a_fault_of_its_own():
 
 def test_a_refusal_says_that_only_pypis_wheels_were_judged():
     assert ("not_judged", "xformers") in codes(resolve("T4 driver 470 xformers==0.0.23.post1"), "note")
+
+
+def test_a_wheel_that_links_to_torch_gets_pypis_build_of_that_release():
+    assert resolve("H100 driver 535 torch 2.10.0").plan.source == "pytorch-index"
+    assert resolve("H100 driver 535 vllm").plan.source == "pypi"

@@ -122,6 +122,8 @@ def _by_packages(
 
     One that was given up on comes with no selection. One that surely has none is left out.
     """
+    if selector.links_to_torch:
+        builds = _pypis_first(builds)
     best_ranks = cache(selector.best_ranks)
     queue = [
         _Step(ranks, place, build)
@@ -148,6 +150,17 @@ def _by_packages(
         elif not step.tried_best:
             # Going through all older releases is slow, and another build often has the newest.
             heappush(queue, step._replace(ranks=(step.ranks[0] + 1,), tried_best=True))
+
+
+def _pypis_first(builds: Iterable[Build | None]) -> list[Build | None]:
+    """Within each release of torch. PyPI's build is the one that PyPI's other wheels were compiled against."""
+    listed = list(builds)
+    on_pypi = {build.torch: build for build in listed if build and build.source == "pypi"}
+    return list(
+        dict.fromkeys(
+            one for build in listed for one in (on_pypi.get(build.torch, build) if build else None, build)
+        )
+    )
 
 
 def _matching(question: Question, catalog: Catalog) -> tuple[BuildIndex, Builds]:

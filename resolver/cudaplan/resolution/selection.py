@@ -1,7 +1,8 @@
 """Choose a release of each GPU package, and of those that they require, to go with one build of torch."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -60,6 +61,17 @@ class Selector:
             lambda one: _releases_within(torch_range(one, host), latest_torch_date(one), catalog)
         )
         self._admitted = lru_cache(maxsize=None)(self._admitted_by)
+
+    @cached_property
+    def links_to_torch(self) -> bool:
+        """Whether some release of a named package does, or something that its most wanted release requires."""
+        named = [self.options(wanted)[0].component for wanted in self.wanted]
+        required = (self.options(needed)[0].component for one in named for needed in self.dependencies(one))
+        every = (option.component for wanted in self.wanted for option in self.options(wanted))
+        return any(
+            one.artifact and one.artifact.torch_abi in ("stable", "unstable")
+            for one in chain(every, required)
+        )
 
     def _options(self, wanted: Component) -> list[Option]:
         return options(wanted, self.host, self.oldest and not wanted.required_by, self.catalog)
