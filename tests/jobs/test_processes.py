@@ -42,7 +42,7 @@ def test_one_command_is_the_whole_system(make_processes, monkeypatch, tmp_path, 
     assert token not in (tmp_path / "seen").read_text() + system.log.read_text()
 
     family = psutil.Process(server.pid).children()
-    assert any("companion" in " ".join(child.cmdline()) for child in family)
+    assert any("worker.embedded" in " ".join(child.cmdline()) for child in family)
     server.kill()
 
     def gone(process):
