@@ -25,7 +25,7 @@ def test_a_gpu_package_that_comes_as_a_dependency_suits_the_torch(site):
 
 @pytest.mark.soak
 def test_a_dependency_that_cannot_run_is_refused_with_the_rules_reason(site):
-    site.add(wheel("app", "1.0", ["flashinfer-python"]), wheel("flashinfer-python", "0.6.6"))
+    site.add(wheel("app", "1.0", ["flashinfer-python"]), wheel("flashinfer_python", "0.6.6"))
     result = locked(gpus=("V100",), packages=("app",))
     assert result.status == "conflict" and "refuses GPUs before sm_75" in result.explanation
 

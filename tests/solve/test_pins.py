@@ -5,11 +5,12 @@ from datetime import date
 
 import pytest
 
+from cudaplan.errors import OutsideError
 from cudaplan_service.settings import load_settings
 from cudaplan_service.solve.check import try_solving
 from cudaplan_service.solve.locking import MOST_PLANS, lock
 from cudaplan_service.solve.search import MOST_BUILDS
-from tests.support.wheel_site import PYTHON, findings_of, locked, request, source_of, versions, wheel
+from tests.support.wheel_site import PYTHON, findings_of, locked, request, sdist, source_of, versions, wheel
 
 
 @pytest.mark.parametrize("on_the_page", [True, False])
@@ -185,3 +186,22 @@ def test_given_requirements_are_tried_for_a_plans_machine(site):
     }
     failed = attempt("lib", "Fussy")
     assert (failed.solved, failed.blamed) == (False, ("torch", "fussy"))
+
+
+def test_an_unreachable_further_index_is_an_outside_fault_that_names_pypis_plan(site):
+    site.status = 503
+    with pytest.raises(
+        OutsideError, match=r"`--source pypi` needs no such index, and plans torch 2.9.1 \(CUDA 12.8"
+    ):
+        locked(sources=("pytorch-index", "pypi"), driver="560")
+
+
+@pytest.mark.soak
+def test_a_dependency_that_builds_against_torch_becomes_an_extension_package(site):
+    site.add(
+        *(wheel(tool, "80.0") for tool in ("setuptools", "wheel", "ninja")),
+        wheel("app", "1.0", ["torch-scatter"]),
+    )
+    site.add(sdist("torch_scatter", "2.1.2", "import torch_is_not_here"))
+    result = locked(packages=("app",))
+    assert "\ntorch-scatter==2.1.2\n" in result.files["extensions.txt"] and len(result.passed_over) == 1

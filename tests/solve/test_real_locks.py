@@ -93,9 +93,9 @@ PLANS = [
     ("V100, driver 535", "vllm", {}),
     ("T4, driver 550", "vllm==0.8.5.post1", {}),
     ("H100, driver 595", "vllm", {}),
-    ("RTX 4090, driver 550", "vllm==0.6.3.post1", {"as_of": "2024-11-01"}),
+    ("RTX 4090, driver 550", "vllm", {"as_of": "2025-03-01"}),
     ("B200, driver 575", "vllm", {}),
-    ("GH200, driver 595", "vllm", {}),
+    ("GH200, driver 595", "vllm", {"glibc": "2.35"}),
     ("A100, driver 570", "vllm xformers flash-attn", {}),
     ("H100, driver 570", "sglang", {}),
     ("H100, driver 595", "sglang", {}),
@@ -156,4 +156,4 @@ def test_constraints_over_http_make_uv_pick_a_vllm_and_a_torch_for_a_v100(real):
         if (str(row.version), row.machine) == (vllm, "x86_64")
     )
     assert "sm_70" in map(str, row.targets) and f"torch=={torch}" in row.requires
-    print(vllm, torch)
+    assert f"vllm=={vllm}" in cudaplan.resolve("V100, driver 535: vllm").plan.requirements

@@ -63,11 +63,11 @@ def _lines(request: Request, pinned: Request, resolver: Resolver) -> tuple[str, 
     host = question.stack._replace(components={})
     torches = [catalog.artifact(build) for build in builds]
     planned = _planned(pinned, resolver)
-    for bound in package_bounds(host, torches, catalog, every_pairing=True, needed=own):
+    for bound in package_bounds(host, torches, catalog, every_pairing=True):
         if bound.name in planned and planned[bound.name] in bound.known:
             bound = bound._replace(allowed=bound.allowed | {planned[bound.name]})
         if bound.name not in _addressed(asked) and (bound.name not in own or bound.name in planned):
-            lines += _optional_lines(bound, catalog, own) + _bound_lines(bound)
+            lines += _bound_lines(bound)
     for line, why in runtime_caps(host, catalog):
         lines += [*comment([why]), line]
     return (*lines, *_trap_lines(host, builds, catalog), *_asked_lines(asked))
@@ -86,16 +86,13 @@ def _bound_lines(bound: Bound) -> list[str]:
     if not bound.allowed:
         why = f" {bound.why.message}" if bound.why else ""
         return [*comment([f"No release of {bound.name} is sure to run here.{why}"]), bound.line]
-    is_left_out = bound.why and bound.known[-1] not in bound.allowed
-    return [*comment([bound.why.message] if bound.why and is_left_out else []), bound.line]
-
-
-def _optional_lines(bound: Bound, catalog: Catalog, named: set[str]) -> list[str]:
-    users = [
-        row.name for row in catalog.package.values() if bound.name in row.optional and row.name not in named
-    ]
-    advice = "Releases of {0} that require {1} can run without it: to admit them, name {0} in the request."
-    return comment(advice.format(user, bound.name) for user in users if not bound.allowed)
+    notes = [bound.why.message] if bound.why else []
+    if bound.kept_for:
+        users = " and ".join(bound.kept_for)
+        notes.append(
+            f"Some of these may not run here. They stay for {users}, which pins them and can do without."
+        )
+    return [*comment(notes), bound.line]
 
 
 def _build_lines(pinned: Request, resolver: Resolver) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Bounds for an installer that does its own choosing: PyPI's releases, less those that the rules say cannot run."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -32,6 +32,8 @@ class Bound(NamedTuple):
     allowed: frozenset[Version]
     why: Finding | None = None
     """What rules out the newest release."""
+    kept_for: tuple[str, ...] = ()
+    """The packages for which releases that may not run are admitted: they pin those, and can do without them."""
 
     @property
     def line(self) -> str:
@@ -88,12 +90,11 @@ def package_bounds(
     catalog: Catalog,
     *,
     every_pairing: bool,
-    needed: Collection[str] = (),
 ) -> list[Bound]:
     """For each catalogued package that `host` does not hold, the releases that run on it beside one of `torches`.
 
-    With `every_pairing`, a release must run beside each of them that its metadata admits. What the `needed` packages
-    require and can run without stays installable. A release of which the rules cannot tell is not ruled out.
+    With `every_pairing`, a release must run beside each of them that its metadata admits. A release of which the rules
+    cannot tell is not ruled out, nor is one that an admitted release of another package pins and can run without.
     """
     judge = _Judge(host, torches, catalog, every_pairing)
     names = sorted(
@@ -106,11 +107,12 @@ def package_bounds(
         dependants = [bounds[other] for other in (known.pinned_by if known else ()) if other in bounds]
         kept = {version for dependant in dependants for version in judge.pinned(dependant, name)}
         kept &= judge.runs_somehow(name)
-        for dependant in (bounds[other] for other in needed if other in bounds and other in catalog.package):
-            if name in catalog.package[dependant.name].optional:
-                kept.update(judge.pinned(dependant, name))
-        allowed = bound.allowed | (kept & set(bound.known))
-        bounds[name] = bound._replace(allowed=allowed, why=None if bound.known[-1] in allowed else bound.why)
+        users = [row.name for row in catalog.package.values() if name in row.optional and row.name in bounds]
+        unused = {version for user in users for version in judge.pinned(bounds[user], name)}
+        unused &= set(bound.known) - bound.allowed - kept
+        allowed = bound.allowed | kept | unused
+        why = bound.why if bound.known[-1] not in allowed - unused else None
+        bounds[name] = bound._replace(allowed=allowed, why=why, kept_for=tuple(users) if unused else ())
     return list(bounds.values())
 
 
@@ -188,7 +190,9 @@ class _Judge:
 
     def _stopping(self, release: Component, stack: Stack) -> list[Issue]:
         issues = judge_package(release, stack, self.catalog)
-        return [issue for issue in issues if issue.outcome == "no" and "eager" in issue.affects]
+        stopping = (issue for issue in issues if issue.outcome == "no" and "eager" in issue.affects)
+        # What it has against a GPU is the likeliest to hold for older releases too.
+        return sorted(stopping, key=lambda issue: issue.device is None)
 
 
 def _has_code(releases: Iterable[Component]) -> bool:

@@ -11,12 +11,13 @@ from cudaplan.catalog.packages import artifact_of, is_catalogued
 from cudaplan.catalog.records import Wheel
 from cudaplan.model.answer import Answer, Finding
 from cudaplan.model.stack import Component, Stack
+from cudaplan.model.versions import matches
 from cudaplan.request.question import understand
 from cudaplan.resolution.choice import best
 from cudaplan.resolution.constraints import Bound, package_bounds, runtime_caps
 from cudaplan.resolution.solved import with_pins
 from cudaplan.rules import judge
-from cudaplan.rules.requirements import undeclared_runtime
+from cudaplan.rules.requirements import undeclared, undeclared_runtime
 from cudaplan_service.solve import conflicts
 from cudaplan_service.solve.errors import UnsolvableError
 from cudaplan_service.solve.listings import Listings
@@ -146,8 +147,14 @@ class Judge:
             if pin.name in self.catalog.companion_packages:
                 # PyPI's is built for the CUDA of PyPI's torch.
                 yield from [pin.name] * (stack.torch_build.source != "pypi")
-            elif pin.name in self.catalog.package and any(undeclared_runtime(component, stack, self.catalog)):
-                yield f"{pin.name}=={pin.version}"
+            elif known := self.catalog.package.get(pin.name):
+                runtime = {one.name for one in undeclared_runtime(component, stack, self.catalog)}
+                finds_it = known.finds_runtime and matches(known.finds_runtime, Version(pin.version))
+                is_served = not runtime or (finds_it and runtime <= {other.name for other in pins})
+                if not is_served or any(
+                    one.name not in runtime for one in undeclared(component, stack, self.catalog)
+                ):
+                    yield f"{pin.name}=={pin.version}"
 
 
 def _not_judged(pin: PipPackage) -> Finding:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal
 
+from cudaplan.errors import OutsideError
 from cudaplan.model.answer import Answer, Request
 from cudaplan.resolution import Resolver
 from cudaplan_service.settings import Settings
@@ -87,6 +88,24 @@ class _Attempts:
         """The first plan that might solve with source that has to be compiled."""
 
     def run(self) -> Lock:
+        try:
+            return self._run()
+        except OutsideError as error:
+            if self._with_old_pins:
+                self.workspace.note(f"The search for a plan with newer releases was cut short: {error}")
+                return self._with_old_pins[1]
+            plan = self._current.plan
+            if (
+                plan
+                and any(link in str(error) for link in plan.find_links)
+                and (other := self.retries.on_pypi(plan))
+            ):
+                raise OutsideError(
+                    f"{error} `--source pypi` needs no such index, and plans {describe(other)}."
+                ) from None
+            raise
+
+    def _run(self) -> Lock:
         answer: Answer | None = self.first
         while answer and len(self.passed_over) < MOST_PLANS:
             try:

@@ -32,6 +32,7 @@ class Retries:
         self.request, self.resolver, self.workspace = request, resolver, workspace
         self._tried: set[str] = set()
         self._failed_torch: list[str] = []
+        self._asked: set[Request] = set()
 
     def why_unavailable(self, plan: Plan, error: UnsolvableError) -> UnsolvableError | None:
         """The solver's words on the plan's torch by itself; none if that solves, so that the rest is to blame."""
@@ -57,6 +58,13 @@ class Retries:
         resolver = self.resolver
         self.resolver = Resolver(_without(answer.plan, resolver.catalog), resolver.mirrors, resolver.sources)
         return self._resolve(answer.request)
+
+    def on_pypi(self, plan: Plan) -> Plan | None:
+        """The plan that PyPI alone offers, in place of one that needs a further index."""
+        if not plan.find_links or "pypi" not in self.request.sources:
+            return None
+        answer = self._resolve(replace(self.request, sources=("pypi",)))
+        return answer.plan if answer else None
 
     def naming(self, answer: Answer, packages: Sequence[str]) -> Answer:
         """The answer to the same request with these further packages, whatever its status."""
@@ -112,10 +120,8 @@ class Retries:
             return []
         current = Python.parse(plan.python)
         pythons = sorted(map(Python.parse, fitting))
-        ordered = [one for one in reversed(pythons) if one < current] + [
-            one for one in pythons if one > current
-        ]
-        return [*map(str, ordered)]
+        older = [str(one) for one in reversed(pythons) if one < current]
+        return older + [str(one) for one in pythons if one > current]
 
     def _older_pythons(self, plan: Plan) -> list[str]:
         return self._pythons(
@@ -127,6 +133,9 @@ class Retries:
         request = self.request
         for python in (plan.python, *self._older_pythons(plan)[:_MOST_PYTHONS]):
             base = replace(request, python=python)
+            if base in self._asked:
+                continue
+            self._asked.add(base)
             if not (answer := self._resolve(base)) or not (versions := self._versions_for(answer)):
                 continue
             packages = tuple(_pinned(text, versions) for text in request.packages)
@@ -144,9 +153,7 @@ class Retries:
         builds = fitting_builds(question, catalog)
         names = [package.name for package in question.packages]
         torches = [catalog.artifact(build) for build in builds]
-        bounds = package_bounds(
-            question.stack._replace(components={}), torches, catalog, every_pairing=False, needed=names
-        )
+        bounds = package_bounds(question.stack._replace(components={}), torches, catalog, every_pairing=False)
         torch = next(torch_bounds(builds, catalog))
         # What is built afterwards, or stands for a variant, keeps the version that the facts give it.
         fixed = {

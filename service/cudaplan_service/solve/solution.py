@@ -13,6 +13,7 @@ from cudaplan.catalog import Catalog
 from cudaplan.catalog.records import Build
 from cudaplan.errors import OutsideError
 from cudaplan.model.answer import Answer, Finding, Plan, Request
+from cudaplan.model.versions import normalised
 from cudaplan.resolution.commands import (
     ENVIRONMENT_NAME,
     LIBRARY_PATH,
@@ -106,7 +107,10 @@ def solve_plan(
     plan, request = answer.plan, answer.request
     assert plan
     problem = problem_of(pip_lines(plan), plan, request, catalog)
-    problem = replace(problem, may_compile=may_compile, review=review)
+    added = problem.named.keys() - {normalised(package_name(text)) for text in request.packages}
+    problem = replace(
+        problem, may_compile=may_compile, review=review, chosen=(*problem.chosen, *sorted(added))
+    )
     listings = Listings(Uv(workspace, plan), problem.option_lines)
     torch_from_conda = catalog.source[plan.source].kind == "conda"
     files: dict[str, str] = {}
