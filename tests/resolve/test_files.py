@@ -48,7 +48,7 @@ def test_environment_yml_for_a_conda_build_pins_channel_and_build():
 def test_extension_packages_are_not_built_by_conda_env_create():
     text = file("environment.yml", "A100 torch 2.5", extension_packages=("flash-attn",))
     assert "flash-attn" not in json.dumps(yaml.safe_load(text))
-    assert "# pip install --no-build-isolation --no-cache-dir --no-binary flash-attn flash-attn" in text
+    assert "# pip install --no-build-isolation --no-cache-dir --no-binary flash-attn 'flash-attn==" in text
     assert "conda-forge::cuda-nvcc=12.4" in yaml.safe_load(text)["dependencies"]
 
 
