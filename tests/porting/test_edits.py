@@ -102,6 +102,12 @@ def codes(result):
             BLACKWELL,
             id="a wheel in Poetry",
         ),
+        pytest.param(
+            "torch==1.9.1\nnumpy<2\n",
+            "torch==1.13.1\nnumpy<2\n",
+            {"gpus": ["L40"], "sources": ["pypi"]},
+            id="later first",
+        ),
         pytest.param("requests==2.0\nnumpy\n", "requests==2.0\nnumpy\n", BLACKWELL, id="no torch"),
         pytest.param(
             "channels: [pytorch]\ndependencies: [python=3.9, pytorch=1.12.1, cudatoolkit=10.2]\n",
@@ -216,3 +222,9 @@ def test_credentials_stay_in_the_file_and_out_of_the_reasons():
     result = cudaplan.port("-i https://me:secret@example.org/whl/cu118\ntorch==2.1.0\n", **BLACKWELL)
     assert "me:secret@example.org/whl/cu128" in result.text
     assert "secret" not in str((result.changes, result.findings, result.commands, result.plan))
+
+
+def test_a_project_that_pip_installs_gets_its_index_in_the_command():
+    result = cudaplan.port('[project]\ndependencies = ["torch==2.8.0"]\n', gpus=["GTX 1080"])
+    assert '"torch==2.8.0+cu126"' in result.text and "[tool.uv.sources]" in result.text
+    assert result.commands[-1] == f"pip install -e . --find-links {INDEX}/cu126/torch/"

@@ -20,9 +20,10 @@ from cudaplan.resolution.commands import (
 _BUILD_TOOLS = ("setuptools", "wheel", "ninja")
 
 
-def install_commands(selection: Selection, plan: Plan, built: list[str], shell: Shell) -> tuple[str, ...]:
-    """`built`: the names of the packages that compile CUDA code."""
-    tool = selection.project.files[0].tool
+def install_commands(
+    selection: Selection, tool: str, plan: Plan, built: list[str], shell: Shell
+) -> tuple[str, ...]:
+    """`tool`: the one that the files were written for. `built`: the names of the packages that compile CUDA code."""
     variables = [set_variable(name, value, shell) for name, value in plan.env.items() if built]
     if tool == "conda":
         return (*variables, *_conda(selection, plan, bool(built), shell))

@@ -40,7 +40,7 @@ class Ladder:
 
     def steps(self) -> Iterator[Step]:
         """First the releases that the files allow, with every pin kept: as the files' own sources hold them, then
-        any build. Then the same with pins moved. Then the other releases.
+        any build. Then the same with pins moved. Then the other releases, and last of all other channels.
         """
         if not self.selection.torch:
             yield from (Step(self.probes.anything(), may_move, True) for may_move in (False, True))
@@ -57,13 +57,17 @@ class Ladder:
         if "pypi" in sources and not self._can_name_an_index():
             yield from self._builds([release for release in outside if release > self.own], ["pypi"], True)
         yield from self._builds(outside, sources, True)
+        if self.selection.torch.syntax == "conda" and not self.probes.packages.prebuilt:
+            others = [name for name in self.probes.question.sources if name not in sources]
+            yield from self._builds(releases, others, True)
 
     def _by_distance(self) -> list[Version]:
-        """Within a series, its last patch comes first."""
+        """Later series come before earlier ones, which lack what the code may use. Within one, the last patch is first."""
         series = sorted({release.release[:2] for release in self.catalog.releases})
         start = sum(earlier < self.own.release[:2] for earlier in series)
         releases = (it for it in reversed(self.catalog.releases) if matches(self.probes.question.torch, it))
-        return sorted(releases, key=lambda it: (it != self.own, abs(series.index(it.release[:2]) - start)))
+        steps = {release: series.index(release.release[:2]) - start for release in releases}
+        return sorted(steps, key=lambda it: (it != self.own, steps[it] < 0, abs(steps[it])))
 
     def _builds(self, releases: list[Version], sources: list[str], may_move: bool) -> Iterator[Step]:
         """Of one source's builds, that for the CUDA which the files name comes first; then the resolver chooses."""
@@ -99,7 +103,7 @@ class Ladder:
         own = self.written.build.source if self.written.build else self._first_channel()
         channels = sorted((it.name for it in usable if it.kind == "conda"), key=lambda name: name != own)
         near = [name for name in channels if name == own or keeps_conda]
-        return [*near, *wheels, *(name for name in channels if name not in near)]
+        return [*near, *wheels]
 
     def _first_channel(self) -> str | None:
         assert self.selection.torch

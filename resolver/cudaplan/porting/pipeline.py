@@ -162,8 +162,11 @@ def _port(
     plan = answer.plan or choice.plan
     always = {selection.name_of(entry) for entry in selection.entries if not entry.group}
     built += [it.name for it in plan.components if it.kind == "source" and it.name in always]
-    commands = install_commands(rounds.selection, plan, built, plan.shell)
-    powershell = install_commands(rounds.selection, plan, built, "powershell") if plan.os == "windows" else ()
+    tool = selection.project.files[0].tool
+    commands = install_commands(rounds.selection, tool, plan, built, plan.shell)
+    powershell = (
+        install_commands(rounds.selection, tool, plan, built, "powershell") if plan.os == "windows" else ()
+    )
     if built and rounds.changes:
         rounds.write_build_step(commands)
     status, unmended = _unmended(search, choice, rounds)

@@ -67,15 +67,14 @@ def likeliest_python(selection: Selection, torch: Version | None) -> Python:
     """The Python that the project's other pins most likely have wheels for. `torch` is the release that it installs.
 
     An old torch dates the project, and other packages were often late with the newest Python of that time.
-    Beside today's torch, exact pins may be of any age, so the oldest Python is the safest.
+    A project that takes today's torch may be of any age, so there the oldest Python is the safest.
     """
     catalog = selection.catalog
     release = next((known for known in catalog.releases if torch and known >= torch), max(catalog.releases))
     pythons = sorted(
         {it for build in catalog.releases[release] for it in build.pythons if not it.free_threaded}
     )
-    is_open = release == max(catalog.releases) and not pin_of(selection.allowed("torch"))
-    if is_open and any(pin_of(entry.allowed) for entry in selection.entries):
+    if release == max(catalog.releases) and not pin_of(selection.allowed("torch")):
         return (pythons or known_pythons(catalog))[0]
     return (pythons or known_pythons(catalog))[-2:][0]
 

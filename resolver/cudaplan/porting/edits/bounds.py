@@ -1,6 +1,8 @@
 """Bound what the files leave open, add the pins that avoid known traps, and meet what the new packages require."""
 
 from collections.abc import Iterator
+from functools import reduce
+from operator import and_
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -15,6 +17,7 @@ from cudaplan.porting.installation import Installation, offered_builds, releases
 from cudaplan.porting.search import Search
 from cudaplan.porting.spelling import ceiling, in_order, narrowed, nearest_in
 from cudaplan.projects.selection import public
+from cudaplan.rules.requirements import declared
 
 # Older pips do not know the platform tags of wheels for a glibc after 2.17 (PEP 600).
 _PEP_600 = (Version("2.17"), SpecifierSet(">=20.3"))
@@ -87,11 +90,14 @@ def _bound_packages(
 def _bound_dependencies(job: Job) -> None:
     """The GPU packages that arrive as dependencies of others, with a range that admits a release that does not run."""
     torch, python = job.build.torch if job.build else None, job.choice.python
+    stack = job.choice.candidate.judgement.stack
+    required = [declared(component, stack) for component in stack.components.values()]
     for _, chosen in job.choice.candidate.request.chosen:
         if not chosen.required_by or not chosen.version or chosen.optional or chosen.name == "triton":
             continue
         known = releases_of(chosen.name, *job.selection.platform[:2], job.catalog)
-        allowed = chosen.allowed & job.selection.allowed(chosen.name)
+        ranges = (own[chosen.name].specifier for own in required if chosen.name in own)
+        allowed = reduce(and_, ranges, job.selection.allowed(chosen.name))
         later = (it for it in known if it.version > chosen.version and matches(allowed, it.version))
         if any(
             (not torch or matches(it.requires.get("torch"), torch)) and (not python or it.serves(python))
