@@ -103,3 +103,11 @@ def test_torchs_own_list_of_targets_keeps_the_plan_at_its_release():
 )
 def test_the_fix_names_what_decides_it(text, said):
     assert said in diagnose(text).fix.summary
+
+
+def test_a_change_of_torch_takes_the_wheels_that_are_tied_to_it_along():
+    result = diagnose(f"GPU 0: NVIDIA GeForce RTX 5090\ntorch==2.6.0+cu124\nvllm==0.8.5\n{NO_IMAGE}")
+    versions = {component.name: component.version for component in result.plan.components}
+    assert result.cause == "torch_missing_arch"
+    assert versions["vllm"] != "0.8.5"
+    assert f"vllm=={versions['vllm']}" in result.fix.lines[0]

@@ -96,6 +96,14 @@ def _cautions(case: Case) -> Iterator[str]:
         yield f"Machine code for {refused[0]} itself takes a toolkit of CUDA {knowing[0]} or newer."
     if case.finding.code == "extension_missing_arch" and not case.cause.prediction and case.finding.fix:
         yield case.finding.fix
+    owner = case.owner
+    if (
+        case.finding.code == "extension_missing_arch"
+        and not case.cause.prediction
+        and owner
+        and not owner.in_checkout
+    ):
+        yield "If it came as a wheel, first try to upgrade it, or reinstall it as a build for this GPU's CUDA."
     nvcc, cuda = stack.nvcc, stack.cuda
     if nvcc and cuda and must_agree(nvcc, cuda) and not {"nvcc", "cuda"} & case.setup.assumed.keys():
         yield f"Use a toolkit of torch's CUDA {cuda}, not nvcc {nvcc}."

@@ -93,7 +93,14 @@ def _plan(case: Case) -> Plan | None:
         return None
     builds = case.setup.compiles or case.finding.affects == ("extensions",)
     packages = (name,) if is_others and (name := releases.published(case)) else ()
-    return replan(case.setup, stack, case.given, case.resolver, builds=builds, packages=packages)
+    plan = replan(case.setup, stack, case.given, case.resolver, builds=builds, packages=packages)
+    tied = install.tied_to_torch(case)
+    if plan and tied and differs(plan, stack):
+        whole = replan(
+            case.setup, stack, case.given, case.resolver, builds=builds, packages=(*packages, *tied)
+        )
+        return whole if whole and not install.left_behind(case, whole) else plan
+    return plan
 
 
 def _mends(case: Case) -> bool:

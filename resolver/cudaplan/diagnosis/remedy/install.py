@@ -21,6 +21,18 @@ def changes_torch(case: Case) -> bool:
     return bool(case.plan and (differs(case.plan, case.stack) or case.finding.code in _OF_THE_BUILD))
 
 
+def tied_to_torch(case: Case) -> list[str]:
+    """The installed wheels that suit only one torch. What they bring with them follows by itself."""
+    artifacts = (one.artifact for one in case.stack.components.values() if not one.optional)
+    return [one.name for one in artifacts if one and one.built_against and not one.optional_code]
+
+
+def left_behind(case: Case, plan: Plan) -> list[str]:
+    """Those that the plan's torch would break."""
+    planned = {one.name for one in plan.components}
+    return [name for name in tied_to_torch(case) if name not in planned] if differs(plan, case.stack) else []
+
+
 def the_plan(case: Case, summary: str | None) -> Remedy:
     plan = case.plan
     if plan is None:
@@ -58,8 +70,12 @@ def _when_typed(case: Case, plan: Plan) -> Iterator[str]:
         yield EMBEDDED
     if is_wheel and case.setup.torch.conda:
         yield "Remove conda's pytorch first, or use a new environment."
-    if plan.torch != str(stack.torch) and not case.catalog.companion_packages & stack.components.keys():
+    if plan.torch != str(stack.torch) and case.catalog.companion_packages.isdisjoint(
+        one.name for one in plan.components
+    ):
         yield "torchvision and torchaudio, if you have them, must change with it."
+    if broken := left_behind(case, plan):
+        yield f"No release of {' or '.join(broken)} is known to go with it here: rebuild it from source, or remove it."
     if not stack.os and plan.source == "pypi" and plan.machine == "x86_64":
         yield FOR_LINUX
 
