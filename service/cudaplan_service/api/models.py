@@ -12,6 +12,8 @@ from cudaplan.model.answer import Request
 from cudaplan.request.question import FIELDS, MAX_LIST_LENGTH
 from cudaplan_service.request_fields import DESCRIPTIONS, PARAMETERS
 
+_MOST_KEYS = 16
+
 
 class Strict(BaseModel):
     """Refuses an unknown field, naming the nearest known ones, and a list that is too long."""
@@ -27,10 +29,17 @@ class Strict(BaseModel):
                 raise InputError(
                     f"{shown(name)} is not a known field.", field=name[:80], candidates=nearest(name, known)
                 )
-            # pydantic would first describe the fault of every entry.
-            if (most := known[name]) and isinstance(data[name], list) and len(data[name]) > most:
-                raise InputError(f"`{name}` has over {most} entries.", field=name)
+            if (most := known[name]) and isinstance(data[name], list):
+                _check_entries(name, data[name], most)
         return data
+
+
+def _check_entries(name: str, entries: list[Any], most: int) -> None:
+    """pydantic would first describe the fault of every entry, and of every key in one."""
+    if len(entries) > most:
+        raise InputError(f"`{name}` has over {most} entries.", field=name)
+    if any(isinstance(entry, dict) and len(entry) > _MOST_KEYS for entry in entries):
+        raise InputError(f"An entry of `{name}` has over {_MOST_KEYS} fields.", field=name)
 
 
 class StrictQuery(Strict):
