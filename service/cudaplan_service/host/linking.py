@@ -114,7 +114,7 @@ class LinkCheck:
         self, package: InstalledPackage, links: list[Link], essential: bool
     ) -> Iterator[linking.LoadFailure]:
         for requester, name, provider in links:
-            where = {"package": package.name, "library": package.relative(requester.path)}
+            where: dict[str, Any] = {"package": package.name, "library": package.relative(requester.path)}
             if provider:
                 wanted = requester.needed_versions.get(name, ()) if provider.versions else ()
                 # A shadowing library is named as such, with the folder that brings it.

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from sqlalchemy import and_, func, or_, select
 
 from cudaplan.model.answer import Answer, Request, Way
 from cudaplan.model.stack import ALWAYS_NEEDED, WAYS
-from cudaplan_service.jobs.database import JobRow, Transaction
+from cudaplan_service.jobs.database import Transaction
 from cudaplan_service.jobs.reading import REPORT, REQUEST
 from cudaplan_service.jobs.schema import jobs, parts
 from cudaplan_service.jobs.views import Proof, ProofList, timestamp
@@ -46,7 +47,7 @@ def listed(
     return ProofList(verifications=proofs, next=rows[limit - 1].id if rows[limit:] else None)
 
 
-def _proof(row: JobRow) -> Proof:
+def _proof(row: Any) -> Proof:
     report = REPORT.validate_json(row.result) if row.result else None
     return Proof(
         id=row.submission,
