@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
+from urllib.parse import urljoin
 
 import pytest
 import requests
@@ -46,11 +48,17 @@ def test_in_an_empty_environment(origin, tmp_path):
     assert json.loads(call(program, QUERY, "--json", cwd=tmp_path))["plan"]["arch_list"] == "8.0+PTX"
     plan = json.loads(call(program, "A100 vllm", "--json", cwd=tmp_path))["plan"]
     assert "vllm" in [component["name"] for component in plan["components"]]
+    (tmp_path / "requirements.txt").write_text("torch==1.12.1\n")
+    ported = call(program, "port", "requirements.txt", "--gpu", "H100", "--source", "pypi", cwd=tmp_path)
+    assert ported.startswith("torch==2.")
     assert "no kernel image" in call(program, "explain", "torch_missing_arch", cwd=tmp_path)
     paste = "RTX 3090, torch 1.7.1+cu102: no kernel image is available for execution on the device"
     with served(tmp_path / "home", command=[program]) as server:
         page = requests.get(server.url, timeout=60)
         assert "<title>cudaplan" in page.text
+        scripts = re.findall(r'(?:src|href)="([^"]+\.(?:js|css))"', page.text)
+        assert scripts
+        assert all(requests.get(urljoin(server.url, name), timeout=60).ok for name in scripts)
         assert 'id="ptx_fallback"' in requests.get(f"{server.url}/docs/findings.md", timeout=60).text
         diagnosis = requests.post(
             f"{server.url}/v1/diagnose", paste, headers={"Content-Type": "text/plain"}, timeout=60

@@ -79,7 +79,7 @@ def make_request(fields: Mapping[str, Any]) -> Request:
 
 
 def _project_files(value: Any) -> tuple[ProjectText, ...]:
-    files = (
+    files: list[Any] = (
         [vars(it) if isinstance(it, ProjectText) else it for it in value]
         if isinstance(value, list | tuple)
         else [None]

@@ -1,5 +1,6 @@
 """Look-ups of GPU packages: which are catalogued, and which releases of one run on a machine."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Literal
 
@@ -61,7 +62,7 @@ def package_facts(spelling: str, request: Request, catalog: Catalog) -> PackageF
     torch = request.torch or ("none" if known and not known.needs_torch else None)
 
     def asking(requirement: str) -> Question:
-        return understand(Request(**vars(request) | {"torch": torch, "packages": (requirement,)}), catalog)
+        return understand(replace(request, torch=torch, packages=(requirement,)), catalog)
 
     question = asking(name)
     selector = selector_for(question, catalog)

@@ -38,12 +38,14 @@ def has_torch(component: Component, stack: Stack, catalog: Catalog) -> Iterator[
     if stack.uses_torch:
         return
     known = catalog.package.get(component.name)
-    is_tied = component.name in catalog.companion_packages or (
-        known and known.needs_torch and not known.runs_alone
-    )
-    brings = (row for row in catalog.dependants if row.package == component.name)
-    is_tied = is_tied or component.recipe or any(row.extra in ("", *component.extras) for row in brings)
-    if is_tied or "torch" in declared(component, stack):
+    dependants = (row for row in catalog.dependants if row.package == component.name)
+    if (
+        component.recipe
+        or component.name in catalog.companion_packages
+        or (known and known.needs_torch and not known.runs_alone)
+        or any(row.extra in ("", *component.extras) for row in dependants)
+        or "torch" in declared(component, stack)
+    ):
         yield Issue("package_conflict", "no", ("eager",), details.NeedsTorch(component.name), component.name)
 
 
