@@ -108,6 +108,12 @@ def codes(result):
             {"gpus": ["L40"], "sources": ["pypi"]},
             id="later first",
         ),
+        pytest.param(
+            "channels: [pytorch]\ndependencies: [pytorch=1.9.0, torchvision=0.16.2, numpy=1.20, mkl=2021]\n",
+            "channels: [pytorch]\ndependencies: [pytorch=1.9.0, torchvision=0.10.0, numpy=1.20, mkl=2021]\n",
+            {"gpus": ["T4"]},
+            id="only the companion is wrong",
+        ),
         pytest.param("requests==2.0\nnumpy\n", "requests==2.0\nnumpy\n", BLACKWELL, id="no torch"),
         pytest.param(
             "channels: [pytorch]\ndependencies: [python=3.9, pytorch=1.12.1, cudatoolkit=10.2]\n",

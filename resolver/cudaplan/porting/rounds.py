@@ -60,6 +60,7 @@ class Rounds:
     def _to_the_choice(self, job: Job) -> None:
         indexes.set_indexes(job)
         conda.move_conda_torch(job)
+        conda.match_companions(job)
         pins.move_pins(job)
         bounds.add_implied(job)
         conda.set_toolchain(job)

@@ -48,6 +48,14 @@ def move_conda_torch(job: Job) -> None:
                 job.editor.set_version(entry, "", job.reasons.built_for_old_torch(), head=entry.name)
 
 
+def match_companions(job: Job) -> None:
+    """A conda pin of torchvision or torchaudio may be wrong for a torch that itself stays."""
+    for name, version in job.family().items():
+        for entry in job.selection.named.get(name, ()):
+            if entry.syntax == "conda" and not matches(entry.allowed, Version(version.public)):
+                job.editor.set_version(entry, f"={version.public}", job.reasons.of(name))
+
+
 def _specs(job: Job) -> list[Entry]:
     return [entry for entry in job.selection.entries if entry.syntax == "conda"]
 
