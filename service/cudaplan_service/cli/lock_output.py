@@ -51,7 +51,9 @@ def lock_lines(lock: Lock, folder: Path | None, *, verbose: bool = False) -> Ite
         yield heading("Findings")
         yield from finding_lines(findings)
     about_pins = [
-        finding for finding in lock.findings if finding.severity == "note" and finding.code in _OF_PINS
+        finding
+        for finding in lock.findings
+        if lock.locked and finding.severity == "note" and finding.code in _OF_PINS
     ]
     if lock.notes or about_pins:
         yield heading("Notes")

@@ -54,10 +54,11 @@ def explicit_file(packages: Sequence[CondaPackage], target: TargetMachine) -> st
 
 def _records_in(cache: Path, stem: str) -> Iterator[dict[str, Any]]:
     """A cached package's record: from its unpacked folder, or from its archive."""
+    record = {}
     with suppress(OSError, ValueError):
         record = json.loads((cache / stem / "info" / "repodata_record.json").read_bytes())
-        if record.get("sha256") or record.get("md5"):
-            yield record
+    if record.get("sha256"):
+        yield record
     for archive in filter(Path.is_file, (cache / f"{stem}.conda", cache / f"{stem}.tar.bz2")):
         index = IndexJson.from_package_archive(archive)
         with archive.open("rb") as file:
@@ -65,6 +66,9 @@ def _records_in(cache: Path, stem: str) -> Iterator[dict[str, Any]]:
         name, version, build = stem.rsplit("-", 2)
         identity = {"name": name, "version": version, "build": build, "depends": index.depends}
         yield identity | {"fn": archive.name, "sha256": digest, "size": archive.stat().st_size}
+    # When conda unpacks an archive that it finds in a cache, it records only the MD5.
+    if record.get("md5"):
+        yield record
 
 
 class Conda:
