@@ -40,7 +40,7 @@ class PackageChooser:
     def _choices_beside(self, place: int, torch: Version | None) -> dict[NodeTypes, int]:
         """The sets of types that a named package's releases run on, each with the best such release's rank."""
         choices: dict[NodeTypes, int] = {}
-        for option in self._any.admitting(place, torch):
+        for option in self._any.admitting(self._any.wanted[place], torch):
             choices.setdefault(self.runs_on(option.component), option.rank)
         return choices
 

@@ -20,6 +20,7 @@ from cudaplan.request.values import machine_for
 from cudaplan.resolution.candidates import Candidate, selector_for
 from cudaplan.resolution.choice import first_ok, is_abandoned, may_be_ok
 from cudaplan.resolution.pinning import repinned, unpinned, with_package
+from cudaplan.rules.driver import driver_ranges
 
 Fields = dict[str, str | tuple[str, ...] | None]
 
@@ -254,7 +255,13 @@ def _other_driver(question: Question, catalog: Catalog) -> Iterator[Change]:
     if selector_for(question, catalog) and not first_ok(_without_driver(question), catalog):
         return
     now = catalog.branch(stack.driver)
-    for branch in sorted(catalog.branches, key=lambda branch: abs(branch - now)):
+    ranges = driver_ranges(stack._replace(components={}), catalog)
+    driving = (
+        one
+        for one in catalog.branches
+        if all((first or 0) <= one <= (last or one) for _, first, last in ranges)
+    )
+    for branch in sorted(driving, key=lambda branch: abs(branch - now)):
         changed = question._replace(stack=stack._replace(driver=Driver.of_branch(branch)))
         if candidate := first_ok(changed, catalog):
             yield Change(f"use driver {branch}", {"driver": str(branch)}, changed, candidate)

@@ -87,17 +87,19 @@ def make_plan(request: BuildRequest, mirrors: Mirrors, catalog: Catalog) -> Plan
     build, stack = request.build, software(request, catalog).stack
     parts = _packages(request, stack, mirrors, catalog)
     env = variables(stack, catalog)
+    # With no torch, the package with the newest CUDA stands for the plan.
+    with_code = (one.artifact for one in stack.components.values() if one.artifact and one.artifact.targets)
+    main = stack.torch_build if build else max(with_code, key=lambda one: one.cuda or Version("0"))
+    public = _packages(request, stack, Mirrors(), catalog) if any(mirrors) else parts
+    identity = _identify(request, stack, main, public, env)
     needed = tuple(prerequisites(stack, stack.nvcc is not None, catalog))
     if request.installer == "conda":
         parts.specs += [spec for prerequisite in needed for spec in prerequisite.conda]
         parts.channels += map(mirrors.channel, (*(build.channels if build else ()), "conda-forge"))
         needed = tuple(prerequisite for prerequisite in needed if not prerequisite.conda)
-    # With no torch, the package with the newest CUDA stands for the plan.
-    with_code = (one.artifact for one in stack.components.values() if one.artifact and one.artifact.targets)
-    main = stack.torch_build if build else max(with_code, key=lambda one: one.cuda or Version("0"))
     pythons = {*pythons_of(stack, build, catalog), *filter(None, [stack.python])}
     plan = Plan(
-        id=_identify(request, stack, main, env, catalog),
+        id=identity,
         torch=str(build.torch) if build else None,
         cuda=str(main.cuda),
         nvrtc=str(main.nvrtc) if build else None,
@@ -206,11 +208,8 @@ def _undeclared(stack: Stack, catalog: Catalog) -> Iterator[str]:
                     yield f"{name}{reduce(and_, bounds, added.get(name, ANY_VERSION))}"
 
 
-def _identify(
-    request: BuildRequest, stack: Stack, main: Artifact, env: dict[str, str], catalog: Catalog
-) -> str:
-    """A hash of what is installed and set, whichever mirror it comes from."""
-    parts = _packages(request, stack, Mirrors(), catalog)
+def _identify(request: BuildRequest, stack: Stack, main: Artifact, parts: _Parts, env: dict[str, str]) -> str:
+    """A hash of what is installed and set. `parts` name no mirror, so that it is the same at every site."""
     nvcc = (stack.nvcc or main.cuda) if "extensions" in stack.needs else None
     words = [main.source, stack.os, stack.machine, main.cuda, stack.python, nvcc, request.installer]
     words += [*sorted({*parts.requirements, *parts.specs}), *sorted(parts.built)]
