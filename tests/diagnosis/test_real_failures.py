@@ -100,7 +100,7 @@ def test_an_older_library_on_the_path(with_torch, monkeypatch):
 
 def test_a_library_that_a_framework_does_not_bring(env):
     env.install("cupy-cuda11x==13.3.0")
-    env.mend("python -c 'from cupy.cuda import nvrtc; nvrtc.getVersion()'", "library_missing", "cupy")
+    env.mend("python -c 'import cupy_backends.cuda.libs.curand'", "library_missing", "cupy")
 
 
 def test_numpy_2_beside_a_package_for_numpy_1(env):
@@ -108,7 +108,8 @@ def test_numpy_2_beside_a_package_for_numpy_1(env):
     env.mend("python -c 'import onnxruntime'", "numpy_mismatch", "numpy")
 
 
-def test_a_build_that_is_isolated_from_torch(with_torch):
-    with_torch.mend(
-        "pip install inplace-abn", "build_isolation", "inplace_abn", "python -c 'import inplace_abn'"
-    )
+def test_a_build_that_is_isolated_from_torch(with_torch, monkeypatch):
+    # The machine's toolkit may be of another CUDA than this torch, which would be a second fault.
+    monkeypatch.setitem(with_torch.variables, "FORCE_ONLY_CPU", "1")
+    check = "python -c 'import torch_spline_conv'"
+    with_torch.mend("pip install torch-spline-conv", "build_isolation", "torch-spline-conv", check)

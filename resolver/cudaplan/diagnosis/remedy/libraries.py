@@ -3,8 +3,11 @@
 import re
 from typing import NamedTuple
 
+from packaging.version import Version
+
 from cudaplan.catalog import Catalog
 from cudaplan.catalog.packages import wheels
+from cudaplan.diagnosis.names import names
 from cudaplan.diagnosis.remedy import install, releases, source, ties
 from cudaplan.diagnosis.remedy.case import Case, joined
 from cudaplan.diagnosis.result import Remedy
@@ -74,7 +77,7 @@ def missing(case: Case) -> Remedy:
     if owner and owner.kind == "torch":
         return _torchs_own(case, library)
     requirements = [] if case.stack.torch else _all_that_it_links(case, library)
-    requirements = requirements or _requirements(case, library)
+    requirements = list(dict.fromkeys((*requirements, *_requirements(case, library))))
     if not requirements and not library and "[" in (wanted := releases.gpu_requirement(case)):
         requirements = [wanted]
     lines = [case.pip("install", *requirements)] if requirements else []
@@ -171,11 +174,18 @@ def _requirements(case: Case, library: Needed | None) -> list[str]:
     """NVIDIA's wheel, unless it would replace the one that torch uses."""
     if not library or (case.owner and case.owner.kind == "program"):
         return []
-    cuda = case.stack.cuda or case.stack.nvcc
+    cuda = _owners_cuda(case) or case.stack.cuda or case.stack.nvcc
     if library.is_cudnn and (case.stack.torch or not library.number or library.number < 8):
         return []
     package = library.package(cuda.major if cuda else 12 if library.is_cudnn else None, case.catalog)
     return [f"{package}=={library.number}.*" if library.is_cudnn else package] if package else []
+
+
+def _owners_cuda(case: Case) -> Version | None:
+    """Where the facts know its installed release."""
+    known, owner = names(case.catalog), case.owner
+    own = (one.artifact for name, one in case.stack.components.items() if owner and known.same(name, owner))
+    return next((artifact.cuda for artifact in own if artifact and artifact.cuda), None)
 
 
 def shadowed(case: Case) -> Remedy:
