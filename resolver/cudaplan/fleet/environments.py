@@ -11,8 +11,8 @@ from cudaplan.model.answer import Status
 from cudaplan.model.hardware import Capability, Gpu
 from cudaplan.model.versions import Driver
 from cudaplan.request.question import Question
-from cudaplan.resolution.candidates import Chosen, assess, misfit
-from cudaplan.resolution.choice import ordered
+from cudaplan.resolution.candidates import Chosen, assess, misfit, selector_for
+from cudaplan.resolution.choice import ordered, pypis_first
 
 
 class NodeType(NamedTuple):
@@ -58,13 +58,16 @@ class Checker:
         self._environments: dict[tuple[Build | None, Chosen], Environment] = {}
         self._status: dict[tuple[Environment, Capability, int | None, Version | None], Status] = {}
         self._age = {release: age for age, release in enumerate(catalog.releases)}
+        selector = selector_for(question, catalog)
+        self._links_to_torch = bool(selector and selector.links_to_torch)
 
     def builds(self, branch: int | None = None) -> list[Build | None]:
         """In resolve's order for this driver."""
         question = self.question_for(NodeType((), branch))
         if not question.stack.uses_torch:
             return [None]
-        return [b for b in ordered(question, self.catalog) if not misfit(question, b, self.catalog)]
+        builds = (b for b in ordered(question, self.catalog) if not misfit(question, b, self.catalog))
+        return list(pypis_first(builds) if self._links_to_torch else builds)
 
     def torch_rank(self, build: Build | None) -> Rank:
         if not build:

@@ -123,7 +123,7 @@ def _by_packages(
     One that was given up on comes with no selection. One that surely has none is left out.
     """
     if selector.links_to_torch:
-        builds = _pypis_first(builds)
+        builds = pypis_first(builds)
     best_ranks = cache(selector.best_ranks)
     queue = [
         _Step(ranks, place, build)
@@ -152,7 +152,7 @@ def _by_packages(
             heappush(queue, step._replace(ranks=(step.ranks[0] + 1,), tried_best=True))
 
 
-def _pypis_first(builds: Iterable[Build | None]) -> list[Build | None]:
+def pypis_first(builds: Iterable[Build | None]) -> list[Build | None]:
     """Within each release of torch. PyPI's build is the one that PyPI's other wheels were compiled against."""
     listed = list(builds)
     on_pypi = {build.torch: build for build in listed if build and build.source == "pypi"}
