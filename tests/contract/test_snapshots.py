@@ -14,7 +14,8 @@ import cudaplan
 from cudaplan.binaries.inspection import Inspection
 from cudaplan.diagnosis import Diagnosis
 from cudaplan.fleet.result import Fleet
-from cudaplan.lookup import BuildList, GpuFacts, GpuList
+from cudaplan.lookup import BuildList, GpuFacts, GpuList, PackageFacts, PackageList
+from cudaplan.porting.result import Ported
 from cudaplan_service import client
 from cudaplan_service.cli import cli
 from cudaplan_service.harvest.report import Report as Harvest
@@ -27,6 +28,9 @@ PRINTED = {
     "gpu NAME": GpuFacts,
     "gpu": GpuList,
     "builds": BuildList,
+    "package NAME": PackageFacts,
+    "package": PackageList,
+    "port": Ported,
     "diagnose, doctor": Diagnosis,
     "inspect": Inspection,
     "harvest": Harvest,
