@@ -16,6 +16,7 @@ import pytest
 import requests
 
 from cudaplan.diagnosis.result import MAX_TEXT
+from cudaplan.projects.reading import MAX_ITEMS
 from cudaplan_service.api.http_server import MAX_CONNECTIONS
 from cudaplan_service.api.limits import MAX_BODY_BYTES, MAX_JSON_VALUES
 from cudaplan_service.api.routes import fleet
@@ -179,6 +180,9 @@ def large_requests():
     for unit in (b"a\n", b"numpy>=1\n"):
         files = [{"name": f"r{n}.txt", "text": repeated(unit, 900_000).decode()} for n in range(11)]
         yield "resolve", True, json.dumps({"gpus": ["T4"], "project": files}).encode(), {200, 422}
+    for start, unit in (("torch\n", "a\n"), ("dependencies:\n", "- a\n")):
+        project = [{"name": "", "text": start + unit * (MAX_ITEMS - 9)}]
+        yield "port", True, json.dumps({"project": project, "gpus": ["T4"]}).encode(), {200, 422}
 
 
 def peak_megabytes(process):

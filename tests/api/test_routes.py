@@ -109,6 +109,8 @@ def test_a_long_list_and_long_host_ranges_are_refused_before_the_work(api):
     )
     wide = {"gpus": ["T4"], "project": [dict.fromkeys(map(str, range(1000)))]}
     assert "over 16 fields" in api.post("/v1/resolve", json=wide).json["detail"]
+    long = {"gpus": ["T4"], "project": [{"name": "requirements.txt", "text": "a\n" * 40_000}]}
+    assert "30,000 lines" in api.post("/v1/port", json=long).json["detail"]
     assert "500,000 values" in api.post("/v1/resolve", json={"gpus": [1] * 600_000}).json["detail"]
     assert api.post("/v1/diagnose", json={"text": '", [{' * 200_000, "x": 1}).json["field"] == "x"
     ranges = api.post("/v1/fleet", data=f"host,gpu\n{'n' * 100}[1-90000],T4\n")

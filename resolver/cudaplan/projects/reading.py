@@ -12,6 +12,8 @@ from cudaplan.projects.strings import error_at
 
 MAX_SIZE = 1_000_000
 """Characters, in all of a project's files together."""
+MAX_ITEMS = 30_000
+"""Lines and comma-separated items: parsed, each takes about a kilobyte."""
 MAX_FILES = 50
 MAX_DEPTH = 10
 
@@ -136,6 +138,13 @@ def _check_limits(files: dict[str, tuple[str, str]]) -> None:
         raise InputError(f"The project has over {MAX_FILES} files.", field="project")
     if sum(len(text) for _, text in files.values()) > MAX_SIZE:
         raise InputError(f"The project's files hold over {MAX_SIZE:,} characters.", field="project")
+    if (
+        sum(max(text.count("\n"), text.count("\r")) + text.count(",") for _, text in files.values())
+        > MAX_ITEMS
+    ):
+        raise InputError(
+            f"The project's files hold over {MAX_ITEMS:,} lines and list items.", field="project"
+        )
 
 
 def _used(project: Project, use: tuple[bool, str]) -> Project:
