@@ -38,7 +38,8 @@ def parse_environment(file: ProjectFile) -> Project:
         name=name.value if isinstance(name, yaml.ScalarNode) and name.value not in ("", "null") else None,
     )
     for node in dependencies.value if dependencies else ():
-        project = read_lines(_strings(_list(_mapping(node).get("pip"), "pip", locator), locator), project)
+        if pip := _mapping(node).get("pip"):
+            project = read_lines(_strings(_list(pip, "pip", locator), locator), project)
     return project
 
 
