@@ -25,7 +25,8 @@ _CODE = re.compile(
 # IPython and rich show the lines around the one that ran, and mark only that one.
 _NOT_RUN = re.compile(r"[ |]*\d{1,5} [ |]*(?:raise |assert |(?:el)?if |f?[\"']|[\w.]*warn\w*\(|print\()")
 _FRAME = re.compile(
-    r"file \"([^\"\n]{1,300})\", line \d+|(?<![^\s\[])([^\s\[\]]{1,300}\.py)(?:\]\(\S{0,60}\))?(?::\d+,?)? in [\w<]"
+    r"(?:file \"|(?<![^\n]))([^\"\n]{1,300})\", line \d+"
+    r"|(?<![^\s\[])([^\s\[\]]{1,300}\.py)(?:\]\(\S{0,60}\))?(?::\d+,?)? in [\w<]"
 )
 _WARNING = re.compile(
     r"warn(?:ing)?\b|(?<![a-z0-9])[wi](?:\d{4} \d| (?:tensorflow|external)/)|\[w[:\d ]|could not load dynamic library"

@@ -62,7 +62,9 @@ def compiler(case: Case) -> Remedy:
 
 def _working_gcc(case: Case, nvcc: Version | None) -> int | None:
     """The newest that the facts and the error both allow. The error knows which nvcc really ran."""
-    stated = case.setup.clues.value("newest_gcc")
+    major, _, minor = (case.setup.clues.value("newest_gcc") or "").partition(".")
+    # A limit inside a major from 5 on, such as 5.3, rules out that major's usual release.
+    stated = major and str(int(major) - bool(minor and int(major) > 4))
     if not case.cause.prediction or not nvcc:
         return int(stated) if stated else None
     allowed = gcc_range(nvcc, case.stack.torch, case.catalog)

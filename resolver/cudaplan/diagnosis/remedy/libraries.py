@@ -42,7 +42,11 @@ class Needed(NamedTuple):
 
 
 def needed(case: Case) -> Needed | None:
-    text = (case.detail("library") or case.detail("symbol")).lower().lstrip("_").removeprefix("lib")
+    return _library(case.detail("library") or case.detail("symbol"))
+
+
+def _library(name: str) -> Needed | None:
+    text = name.lower().lstrip("_").removeprefix("lib")
     text = "cudart" if text.startswith("cuda") and not text.startswith("cudart") else text
     row = max(
         (row for row in rows(NvidiaLibrary) if text.startswith(row.name)),
@@ -58,7 +62,7 @@ def needed(case: Case) -> Needed | None:
     # cudart64_90.dll is CUDA 9.0's.
     number = number // 10 if number > 50 else number
     cuda = dict(pair.split(":") for pair in row.files).get(str(number), str(number))
-    return Needed(row, number, int(cuda) if cuda else None)
+    return Needed(row, number, int(cuda) if cuda and row.title != "cuDNN" else None)
 
 
 def missing(case: Case) -> Remedy:
@@ -177,8 +181,18 @@ def _requirements(case: Case, library: Needed | None) -> list[str]:
     cuda = _owners_cuda(case) or case.stack.cuda or case.stack.nvcc
     if library.is_cudnn and (case.stack.torch or not library.number or library.number < 8):
         return []
-    package = library.package(cuda.major if cuda else 12 if library.is_cudnn else None, case.catalog)
+    package = library.package(cuda.major if cuda else _cuda_of_cudnn(case, library), case.catalog)
     return [f"{package}=={library.number}.*" if library.is_cudnn else package] if package else []
+
+
+def _cuda_of_cudnn(case: Case, library: Needed) -> int | None:
+    """cuDNN's file name tells no CUDA. Other libraries in the text may; else cuDNN 9 is most often CUDA 12's."""
+    if not library.is_cudnn:
+        return None
+    files = (symptom.details.get("library", "") for symptom in case.setup.clues.symptoms)
+    told = {found.cuda for file in files if (found := _library(file)) and found.cuda}
+    is_tensorflow = case.name == "tensorflow" and library.number == 8
+    return told.pop() if len(told) == 1 else None if is_tensorflow else 12
 
 
 def _owners_cuda(case: Case) -> Version | None:

@@ -20,7 +20,10 @@ def match_torch(case: Case) -> Remedy:
     advice = joined(case.own_advice, owner.row.advice if owner and owner.row else None)
     other_way = _its_own_torch(case)
     if (name := releases.published(case)) and not (owner and owner.in_checkout):
-        plan = releases.beside_torch(case, name)
+        # The other companions came with it, and are as likely to be another torch's.
+        companions = case.catalog.companion_packages
+        others = sorted(companions & stack.components.keys() - {name}) if name in companions else []
+        plan = releases.beside_torch(case, name, *others) or releases.beside_torch(case, name)
         if not plan:
             return _with_no_release(case, other_way, advice)
         is_same = releases.is_installed(plan, case)
