@@ -78,7 +78,11 @@ def test_every_setting_is_in_the_manual():
 
 def test_every_finding_code_has_its_entry():
     source = "\n".join(
-        path.read_text() for folder in ("resolver", "service") for path in (ROOT / folder).rglob("*.py")
+        path.read_text()
+        for folder in ("resolver", "service")
+        for path in (ROOT / folder).rglob("*.py")
+        # There, `code` is a wheel's GPU code.
+        if path.parent.name != "harvest"
     )
     used = set(re.findall(r'(?:Issue\(|code=|_error\(|_rejected\()\s*"([a-z_]+)"', source))
     explained = set(re.findall(r"^### (\w+)$", (ROOT / "docs/findings.md").read_text(), re.M))
