@@ -42,7 +42,7 @@ def test_a_companion_with_extras_beside_a_conda_torch_keeps_both():
 def test_a_source_build_is_held_to_its_oldest_gpu():
     answer = resolve("T4", extension_packages=["flash_attn"])
     assert answer.status == "impossible"
-    assert [finding.code for finding in answer.findings] == ["package_unsupported_gpu"]
+    assert [finding.code for finding in answer.findings] == ["package_unsupported_gpu", "no_such_build"]
 
 
 @pytest.mark.parametrize(
