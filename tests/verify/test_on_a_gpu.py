@@ -16,7 +16,7 @@ from cudaplan_service.verify import environment
 from cudaplan_service.verify.options import Options
 from cudaplan_service.verify.pipeline import verify
 from cudaplan_service.verify.probe.packages import CHECKS
-from cudaplan_service.worker.hardware import allotted
+from cudaplan_service.worker.hardware import visible_gpus
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(1800)]
 
@@ -24,7 +24,9 @@ pytestmark = [pytest.mark.gpu, pytest.mark.timeout(1800)]
 @pytest.fixture(scope="module")
 def gpu():
     gpus = [
-        gpu for gpu in allotted(this_host().gpus, os.environ.get("CUDA_VISIBLE_DEVICES")) if gpu.capability
+        gpu
+        for gpu in visible_gpus(this_host().gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        if gpu.capability
     ]
     if not gpus:
         pytest.skip("needs an NVIDIA GPU")
