@@ -69,8 +69,8 @@ def _working_gcc(case: Case, nvcc: Version | None) -> int | None:
         return int(stated) if stated else None
     allowed = gcc_range(nvcc, case.stack.torch, case.catalog)
     # One that fits at any minor version: torch 1.12 refuses gcc 10.4 as being over 10.0.0.
-    major = next((n for n in range(int(stated or _NO_CEILING), 3, -1) if f"{n}.4" in allowed), None)
-    return None if major == _NO_CEILING else major
+    newest = next((n for n in range(int(stated or _NO_CEILING), 3, -1) if f"{n}.4" in allowed), None)
+    return None if newest == _NO_CEILING else newest
 
 
 def driver(case: Case) -> Remedy:
